@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from overlace.trace.tables import Trace
+from overlace.trace.tables import TABLES, Trace
 
-_TABLES = ("activities", "calls", "ranges", "streams")
 _PROCESSES_APART = 10**8  # Above any process id, so that a renumbered one stays readable.
 
 
@@ -15,10 +14,10 @@ def merged(traces: Sequence[Trace]) -> Trace:
     """Keep the ranks that the files name, if those differ. Otherwise number them in order."""
     if len(traces) == 1:
         return traces[0]
-    ranks = [set(pl.concat([getattr(t, n)["rank"] for n in _TABLES]).unique()) for t in traces]
+    ranks = [set(pl.concat([getattr(t, n)["rank"] for n in TABLES]).unique()) for t in traces]
     are_distinct = sum(map(len, ranks)) == len(set().union(*ranks))
     parts = [_renumbered(t, k, None if are_distinct else k) for k, t in enumerate(traces)]
-    tables = {name: pl.concat([getattr(part, name) for part in parts]) for name in _TABLES}
+    tables = {name: pl.concat([getattr(part, name) for part in parts]) for name in TABLES}
     tables["activities"] = tables["activities"].sort("start_ns", "end_ns", maintain_order=True)
     note = "Each rank is simulated by itself, on its own file's clock."
     return Trace(
@@ -33,10 +32,10 @@ def merged(traces: Sequence[Trace]) -> Trace:
 
 def _renumbered(trace: Trace, position: int, rank: int | None) -> Trace:
     """Processes on different machines can have the same id."""
-    columns = [pl.col("process") + position * _PROCESSES_APART]
+    columns = [pl.col("^process$") + position * _PROCESSES_APART]
     devices = trace.devices
     if rank is not None:
         columns.append(pl.lit(rank, dtype=pl.Int32).alias("rank"))
         devices = tuple(replace(device, rank=rank) for device in devices)
-    tables = {name: getattr(trace, name).with_columns(columns) for name in _TABLES}
+    tables = {name: getattr(trace, name).with_columns(columns) for name in TABLES}
     return replace(trace, devices=devices, **tables)

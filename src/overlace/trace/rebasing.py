@@ -20,4 +20,5 @@ def shifted(trace: Trace, by_ns: int) -> Trace:
         activities=trace.activities.with_columns(moved),
         calls=trace.calls.with_columns(moved),
         ranges=trace.ranges.with_columns(moved),
+        power=trace.power.with_columns(pl.col("time_ns") + by_ns),
     )

@@ -63,6 +63,7 @@ CALLS = pl.Schema(
         "stream": pl.Int64(),  # The stream that is synchronised, or made to wait.
         "event_stream": pl.Int64(),  # Where the awaited event was recorded,
         "event_correlation": pl.Int64(),  # and by which call.
+        "is_blocking": pl.Boolean(),  # Where an argument decides that, and not the call's name.
     }
 )
 
@@ -93,6 +94,65 @@ STREAMS = pl.Schema(
     }
 )
 
+# What one call waits for, or its work does, where the program said so in a list.
+DEPENDENCIES = pl.Schema(
+    {
+        "rank": pl.Int32(),
+        "process": pl.Int64(),
+        "correlation": pl.Int64(),
+        "after_correlation": pl.Int64(),  # The call that launched the awaited work.
+    }
+)
+
+# What MPI calls sent and received, in the order in which each process posted them.
+MESSAGES = pl.Schema(
+    {
+        "rank": pl.Int32(),
+        "process": pl.Int64(),
+        "kind": pl.Enum(["send", "receive", "collective"]),
+        "correlation": pl.Int64(),  # The call that began it,
+        "done_correlation": pl.Int64(),  # and the one that completed it.
+        "communicator": pl.Int64(),
+        "members": pl.Int32(),  # Of a collective.
+        "peer": pl.Int32(),  # The other end's rank in the job.
+        "tag": pl.Int32(),
+        "bytes": pl.Int64(),
+    }
+)
+
+POWER = pl.Schema(
+    {
+        "rank": pl.Int32(),
+        "device": pl.Int32(),
+        "time_ns": pl.Int64(),
+        "power_w": pl.Float64(),
+        "energy_j": pl.Float64(),  # The device's own counter, from any origin.
+    }
+)
+
+# Hardware counts, one row for each kernel launch and metric.
+COUNTERS = pl.Schema(
+    {
+        "rank": pl.Int32(),
+        "process": pl.Int64(),
+        "correlation": pl.Int64(),
+        "name": pl.String(),  # The kernel's, as a graph's nodes share a correlation.
+        "metric": pl.String(),
+        "value": pl.Float64(),
+    }
+)
+
+TABLES = {
+    "activities": ACTIVITIES,
+    "calls": CALLS,
+    "ranges": RANGES,
+    "streams": STREAMS,
+    "dependencies": DEPENDENCIES,
+    "messages": MESSAGES,
+    "power": POWER,
+    "counters": COUNTERS,
+}
+
 _NEVER_NULL = ("rank", "process", "thread")
 
 
@@ -121,6 +181,7 @@ class DeviceInfo:
     memory_bytes_per_s: float | None = None
     clock_mhz: float | None = None
     copy_engines: int | None = None
+    uuid: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -133,14 +194,21 @@ class Trace:
     calls: pl.DataFrame = field(default_factory=CALLS.to_frame)
     ranges: pl.DataFrame = field(default_factory=RANGES.to_frame)
     streams: pl.DataFrame = field(default_factory=STREAMS.to_frame)
+    dependencies: pl.DataFrame = field(default_factory=DEPENDENCIES.to_frame)
+    messages: pl.DataFrame = field(default_factory=MESSAGES.to_frame)
+    power: pl.DataFrame = field(default_factory=POWER.to_frame)
+    counters: pl.DataFrame = field(default_factory=COUNTERS.to_frame)
     devices: tuple[DeviceInfo, ...] = ()
+    overhead_per_call_ns: int | None = None  # The recorder's own, where it measured that.
     time_resolution_ns: int = 1  # How finely the file gives start times.
     notes: tuple[str, ...] = ()
 
     def device_info(self, rank: int, index: int) -> DeviceInfo:
         described = (info for info in self.devices if (info.rank, info.index) == (rank, index))
         # ROCm numbers its GPUs one way in the events and another in the list.
-        alike = {replace(info, index=index) for info in self.devices if info.rank == rank}
+        alike = {
+            replace(info, index=index, uuid=None) for info in self.devices if info.rank == rank
+        }
         return next(
             described, alike.pop() if len(alike) == 1 else DeviceInfo(rank=rank, index=index)
         )

@@ -162,7 +162,7 @@ def _hardware(trace: Trace, recorded: Recorded) -> tuple[tuple[Gpu, ...], Stream
     gpus = []
     for rank, index in used.iter_rows():
         reported = asdict(trace.device_info(rank, index))
-        del reported["rank"], reported["index"]
+        del reported["rank"], reported["index"], reported["uuid"]
         gpus.append(Gpu(rank=rank, index=index, device=describe_device(**reported)))
     streams = Streams(
         gpu=rows_in(used, recorded.streams),
