@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from overlace.api.load import load
     from overlace.api.predict import predict
     from overlace.api.schedule import schedule
+    from overlace.recording.ranges import range as range
     from overlace.report.kernel_report import KernelReport
     from overlace.report.results import Analysis, Prediction
     from overlace.report.schedule_report import Schedule
@@ -41,6 +42,7 @@ _HOMES = {
     "kernel": "api.kernel",
     "load": "api.load",
     "predict": "api.predict",
+    "range": "recording.ranges",
     "schedule": "api.schedule",
     "Analysis": "report.results",
     "KernelReport": "report.kernel_report",
@@ -54,8 +56,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'overlace' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"overlace.{_HOMES[name]}"), name)
+    # Kept, as `overlace.range` is looked up in the user's inner loops.
+    globals()[name] = getattr(importlib.import_module(f"overlace.{_HOMES[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return __all__
+    # `range` is not in __all__, where `import *` would hide the built-in.
+    return [*__all__, "range"]
