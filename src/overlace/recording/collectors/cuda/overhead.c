@@ -1,0 +1,38 @@
+/* The collector's cost to a call: the time in its callbacks, and CUPTI's time to reach them. What
+ * CUPTI spends inside a launch on timing the kernel cannot be seen from here. */
+#include "collector.h"
+
+#include <cupti_driver_cbid.h>
+
+#define BATCHES 8
+#define CALLS_PER_BATCH 32
+
+static _Atomic int64_t dispatch_ns; /* For one callback. */
+
+static int64_t fastest_call_ns(void) {
+    int64_t fastest_ns = INT64_MAX;
+    for (int batch = 0, version; batch < BATCHES; batch++) {
+        int64_t start_ns = now_ns();
+        for (int call = 0; call < CALLS_PER_BATCH; call++) driver.DriverGetVersion(&version);
+        int64_t time_ns = now_ns() - start_ns;
+        if (time_ns < fastest_ns) fastest_ns = time_ns;
+    }
+    return fastest_ns / CALLS_PER_BATCH;
+}
+
+/* Once, by timing a call that does nothing, with and without its two callbacks. */
+void measure_dispatch(CUpti_SubscriberHandle subscriber) {
+    static bool is_measured;
+    if (is_measured) return;
+    is_measured = true;
+    const CUpti_CallbackId id = CUPTI_DRIVER_TRACE_CBID_cuDriverGetVersion;
+    int64_t bare_ns = fastest_call_ns();
+    if (cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id)) return;
+    int64_t watched_ns = fastest_call_ns();
+    cuptiEnableCallback(0, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
+    if (watched_ns > bare_ns) dispatch_ns = (watched_ns - bare_ns) / 2;
+}
+
+void state_overhead(int64_t own_ns, int callbacks) {
+    log_overhead(own_ns + callbacks * dispatch_ns, 1);
+}
