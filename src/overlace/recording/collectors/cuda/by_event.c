@@ -1,8 +1,4 @@
-/* The event method: CUDA events around each operation, read later.
- *
- * CUDA gives only the time between two events, as a float of milliseconds, which is 4 µs coarse
- * after a minute. So each context has an anchor event, renewed every period, whose time is kept as
- * an integer, and operations are placed from the newest. */
+/* The event method: CUDA events around each operation, read later. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,7 +7,6 @@
 
 #define MOST_CONTEXTS 256
 #define MOST_IN_FLIGHT 32768
-#define LONGEST_BRACKET_NS 1000000
 
 struct timed {
     struct timed *next;
@@ -23,68 +18,13 @@ struct timed {
 static struct timer {
     _Atomic(CUcontext) context; /* NULL while this one is unused. */
     _Atomic bool is_abandoned;  /* The context has gone, and its events with it. */
-    int32_t device;
-    CUstream stream;
-    CUevent anchor, next_anchor;
-    bool is_next_anchor_out;
-    int64_t anchor_ns;
-    struct timed *launched, *spare; /* Each newest first. */
+    struct event_clock clock;
+    struct timed *launched, *spare;
     int made, lent;
 } timers[MOST_CONTEXTS];
-static int64_t clock_ahead_ns[MOST_DEVICES]; /* Lets all contexts of a device share its clock. */
 
 /* Launches take only `lists`, which is never held for long. `reading` is taken first. */
 static pthread_mutex_t reading = PTHREAD_MUTEX_INITIALIZER, lists = PTHREAD_MUTEX_INITIALIZER;
-
-static bool elapsed_ns(CUevent from, CUevent to, int64_t *time_ns) {
-    float time_ms;
-    if (driver.EventElapsedTime(&time_ms, from, to)) return false;
-    *time_ns = (int64_t)(time_ms * 1e6 + (time_ms < 0 ? -0.5 : 0.5));
-    return true;
-}
-
-static void log_clock(const struct timer *timer, int64_t before_ns, int64_t after_ns) {
-    struct record clock = blank_record(RECORD_CLOCK);
-    clock.device = timer->device;
-    clock.event = timer->anchor_ns;
-    clock.start_ns = before_ns;
-    clock.end_ns = after_ns;
-    log_append(&clock);
-    clock_ahead_ns[timer->device] = timer->anchor_ns - (before_ns + after_ns) / 2;
-}
-
-/* The anchor may queue behind the program's work. It then serves later, without a bracket. */
-static void renew_anchor(struct timer *timer) {
-    int64_t before_ns = now_ns(), step_ns;
-    bool is_fresh = !timer->is_next_anchor_out;
-    if (is_fresh && driver.EventRecord(timer->next_anchor, timer->stream)) return;
-    timer->is_next_anchor_out = true;
-    while (driver.EventQuery(timer->next_anchor))
-        if (!is_fresh || now_ns() - before_ns > LONGEST_BRACKET_NS) return;
-    int64_t after_ns = now_ns();
-    timer->is_next_anchor_out = false;
-    if (!elapsed_ns(timer->anchor, timer->next_anchor, &step_ns)) return;
-    CUevent old = timer->anchor;
-    timer->anchor = timer->next_anchor, timer->next_anchor = old;
-    timer->anchor_ns += step_ns;
-    if (is_fresh) log_clock(timer, before_ns, after_ns);
-}
-
-static bool set_first_anchor(struct timer *timer) {
-    if (driver.StreamCreate(&timer->stream, CU_STREAM_NON_BLOCKING) ||
-        driver.EventCreate(&timer->anchor, 0) || driver.EventCreate(&timer->next_anchor, 0))
-        return false;
-    int64_t before_ns = 0;
-    for (int attempt = 0; attempt < 2; attempt++) { /* A stream's first use is slow. */
-        before_ns = now_ns();
-        if (driver.EventRecord(timer->anchor, timer->stream) || driver.EventSynchronize(timer->anchor))
-            return false;
-    }
-    int64_t after_ns = now_ns();
-    timer->anchor_ns = (before_ns + after_ns) / 2 + clock_ahead_ns[timer->device];
-    log_clock(timer, before_ns, after_ns);
-    return true;
-}
 
 static void pop_context(void) {
     CUcontext popped;
@@ -102,11 +42,9 @@ static struct timer *open_timer(const struct place *place) {
     struct timer *timer = find_timer(place->context);
     if (!timer && (timer = find_timer(NULL))) {
         bool is_open = false;
-        timer->device = place->device;
-        timer->is_next_anchor_out = false;
         if (!driver.CtxPushCurrent_v2(place->context)) {
             CUstreamCaptureMode mode = relax_capture();
-            is_open = set_first_anchor(timer);
+            is_open = open_clock(&timer->clock, place->device);
             restore_capture(mode);
             pop_context();
         }
@@ -135,10 +73,10 @@ static bool write_if_over(const struct timer *timer, struct timed *timed) {
     CUresult state = timer->is_abandoned ? CUDA_ERROR_CONTEXT_IS_DESTROYED : driver.EventQuery(timed->end);
     if (state == CUDA_ERROR_NOT_READY) return false;
     int64_t offset_ns, duration_ns;
-    if (!state && elapsed_ns(timer->anchor, timed->start, &offset_ns) &&
+    if (!state && elapsed_ns(timer->clock.anchor, timed->start, &offset_ns) &&
         elapsed_ns(timed->start, timed->end, &duration_ns)) {
         timed->activity.flags = FLAG_DEVICE_CLOCK;
-        timed->activity.start_ns = timer->anchor_ns + offset_ns;
+        timed->activity.start_ns = timer->clock.anchor_ns + offset_ns;
         timed->activity.end_ns = timed->activity.start_ns + duration_ns;
         log_append(&timed->activity);
     } else {
@@ -154,7 +92,7 @@ static bool read_timer(struct timer *timer) {
     bool is_current = !timer->is_abandoned && !driver.CtxPushCurrent_v2(timer->context);
     if (!is_current) timer->is_abandoned = true;
     CUstreamCaptureMode mode = relax_capture();
-    if (is_current) renew_anchor(timer);
+    if (is_current) renew_anchor(&timer->clock);
     for (struct timed *timed = take_all(&timer->launched), *next; timed; timed = next) {
         next = timed->next;
         bool is_over = write_if_over(timer, timed);
@@ -186,10 +124,7 @@ static void close_timer(struct timer *timer) {
     if (!is_idle) return;
     free_all(timer, take_all(&timer->launched), true);
     free_all(timer, take_all(&timer->spare), false);
-    if (!timer->is_abandoned) {
-        driver.EventDestroy_v2(timer->anchor), driver.EventDestroy_v2(timer->next_anchor);
-        driver.StreamDestroy_v2(timer->stream);
-    }
+    if (!timer->is_abandoned) close_clock(&timer->clock);
     timer->is_abandoned = false;
 }
 
@@ -207,7 +142,7 @@ void close_timers(CUcontext context, int32_t device) {
     pthread_mutex_lock(&reading);
     for (struct timer *timer = timers; timer < timers + MOST_CONTEXTS; timer++) {
         if (!timer->context || (context && timer->context != context)) continue;
-        if (device != UNKNOWN && timer->device != device) continue;
+        if (device != UNKNOWN && timer->clock.device != device) continue;
         while (!read_timer(timer) && now_ns() < deadline_ns) usleep(2000);
         close_timer(timer);
     }

@@ -93,6 +93,19 @@ void expect_no_activity(uint32_t correlation);
 void flush_activities(void);
 void finish_activities(void);
 
+/* event_clock.c. The clock's context must be current. */
+struct event_clock {
+    int32_t device;
+    CUstream stream;
+    CUevent anchor, next_anchor;
+    bool is_next_anchor_out;
+    int64_t anchor_ns;
+};
+bool open_clock(struct event_clock *clock, int32_t device);
+void renew_anchor(struct event_clock *clock);
+void close_clock(const struct event_clock *clock);
+bool elapsed_ns(CUevent from, CUevent to, int64_t *time_ns);
+
 /* by_event.c: the event method. */
 void begin_timing(struct operation *operation);
 void end_timing(struct operation *operation, bool is_launched);

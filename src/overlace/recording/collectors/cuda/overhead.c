@@ -7,13 +7,21 @@
 #define BATCHES 8
 #define CALLS_PER_BATCH 32
 
-static _Atomic int64_t dispatch_ns; /* For one callback. */
+/* For one callback: CUPTI's time, less the reading of the clock that only a sampled call makes. */
+static _Atomic int64_t correction_ns;
 
-static int64_t fastest_call_ns(void) {
+static void ask_version(void) {
+    int version;
+    driver.DriverGetVersion(&version);
+}
+
+static void read_clock(void) { now_ns(); }
+
+static int64_t fastest_call_ns(void (*function)(void)) {
     int64_t fastest_ns = INT64_MAX;
-    for (int batch = 0, version; batch < BATCHES; batch++) {
+    for (int batch = 0; batch < BATCHES; batch++) {
         int64_t start_ns = now_ns();
-        for (int call = 0; call < CALLS_PER_BATCH; call++) driver.DriverGetVersion(&version);
+        for (int call = 0; call < CALLS_PER_BATCH; call++) function();
         int64_t time_ns = now_ns() - start_ns;
         if (time_ns < fastest_ns) fastest_ns = time_ns;
     }
@@ -26,13 +34,14 @@ void measure_dispatch(CUpti_SubscriberHandle subscriber) {
     if (is_measured) return;
     is_measured = true;
     const CUpti_CallbackId id = CUPTI_DRIVER_TRACE_CBID_cuDriverGetVersion;
-    int64_t bare_ns = fastest_call_ns();
+    int64_t bare_ns = fastest_call_ns(ask_version);
     if (cuptiEnableCallback(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id)) return;
-    int64_t watched_ns = fastest_call_ns();
+    int64_t watched_ns = fastest_call_ns(ask_version);
     cuptiEnableCallback(0, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
-    if (watched_ns > bare_ns) dispatch_ns = (watched_ns - bare_ns) / 2;
+    int64_t dispatch_ns = watched_ns > bare_ns ? (watched_ns - bare_ns) / 2 : 0;
+    correction_ns = dispatch_ns - fastest_call_ns(read_clock);
 }
 
 void state_overhead(int64_t own_ns, int callbacks) {
-    log_overhead(own_ns + callbacks * dispatch_ns, 1);
+    log_overhead(own_ns + callbacks * correction_ns, 1);
 }
