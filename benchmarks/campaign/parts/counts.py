@@ -150,4 +150,4 @@ def run(context: Context) -> None:
     counter.count_stage("other block sizes", catalog.other_block_sizes(catalog.GRID_THREADS[0]))
 
 
-PART = Part("counts", "plain hardware counts of those kernels, from Nsight Compute", 120, run)
+PART = Part("counts", "plain hardware counts of those kernels, from Nsight Compute", 95, run)

@@ -77,4 +77,4 @@ def _measure_idle(context: Context, meter: PowerMeter, case: str) -> None:
     record(context, "power", {"case": case, **meter.measure(wait)})
 
 
-PART = Part("kernels", "time and power of kernels that stress different resources", 150, run)
+PART = Part("kernels", "time and power of kernels that stress different resources", 125, run)

@@ -12,4 +12,4 @@ def run(context: Context) -> None:
     record_pairs(context, TorchBench(is_rehearsal=context.is_rehearsal), pairs, step_count=4)
 
 
-PART = Part("pairs_resnet", "before and after: ResNet training and inference", 105, run)
+PART = Part("pairs_resnet", "before and after: ResNet training and inference", 90, run)

@@ -1,0 +1,1 @@
+"""The programs on which `overlace record` is checked."""
