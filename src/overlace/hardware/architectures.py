@@ -1,11 +1,13 @@
 """What all the GPUs of one architecture share."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from overlace.errors import OverlaceError
 from overlace.hardware.device import Vendor
 from overlace.hardware.figures import Figures, read_figures
 
@@ -27,10 +29,13 @@ def architectures() -> Mapping[str, Architecture]:
     known: dict[str, Architecture] = {}
     for name, entry in document.items():
         inherited = known[entry["like"]].figures if "like" in entry else {}
+        vendor = entry.get("vendor", "amd" if name.startswith("gfx") else "nvidia")
+        if vendor == "other":  # What NVIDIA publishes is no more than a guess here.
+            inherited = {key: f._replace(provenance="assumed") for key, f in inherited.items()}
         major, minor = entry["capability"]
         known[name] = Architecture(
             name=name,
-            vendor="amd" if name.startswith("gfx") else "nvidia",
+            vendor=vendor,
             reported_capability=(major, minor),
             fp32_lanes_per_sm=entry["fp32_lanes_per_sm"],
             telltale_sm_counts=tuple(entry.get("telltale_sm_counts", ())),
@@ -46,3 +51,19 @@ def nearest_architecture(vendor: Vendor, capability: tuple[int, int] | None) -> 
         return architectures()["gfx90a" if vendor == "amd" else "sm_80"]
     earlier = [known for known in family if known.reported_capability <= capability]
     return earlier[-1] if earlier else family[0]
+
+
+def architecture_named(name: str) -> tuple[Architecture, tuple[int, int] | None]:
+    """Return the architecture that stands for a name, and the capability that the name spells."""
+    if match := re.fullmatch(r"sm_([1-9]\d?)(\d)", name):
+        capability = (int(match[1]), int(match[2]))
+        return nearest_architecture("nvidia", capability), capability
+    if match := re.fullmatch(r"gfx(\d\d?)(\d)[0-9a-f]", name):
+        capability = (int(match[1]), int(match[2]))
+        return architectures().get(name) or nearest_architecture("amd", capability), capability
+    if name in architectures():
+        return architectures()[name], None
+    raise OverlaceError(
+        f'"architecture" is "{name}", but must be a compiler target such as "sm_90" or "gfx942", '
+        'or else "cpu" or "other".'
+    )

@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Vendor = Literal["nvidia", "amd"]
+Vendor = Literal["nvidia", "amd", "other"]
 Provenance = Literal["spec", "fitted", "measured", "assumed", "reported", "derived"]
 
 PRECISIONS = ("fp64", "fp64_tensor", "fp32", "tf32", "fp16", "bf16", "fp8", "int8")
+COPY_ROUTES = ("h2d_pinned", "d2h_pinned", "h2d_pageable", "d2h_pageable", "d2d", "memset")
+
+
+class CopyCurve(NamedTuple):
+    latency_ns: float
+    ns_per_byte: float
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -41,7 +47,7 @@ class Device:
     key: str
     name: str
     vendor: Vendor
-    architecture: str | None  # The compiler's name for it: "sm_90", "gfx942".
+    architecture: str | None  # The compiler's name for it: "sm_90", "gfx942". Or "cpu", "other".
     compute_capability: tuple[int, int] | None  # None on AMD, whose 9.0 is not Hopper.
     is_builtin: bool
     limits: Limits
@@ -59,5 +65,23 @@ class Device:
     # The kernel model's constants, which `constants.py` lists.
     timing: Mapping[str, float] = field(default_factory=dict, hash=False)
     power: Mapping[str, float] = field(default_factory=dict, hash=False)
+    # What launches and copies cost on one machine. Only a calibrated device has them.
+    launches: Mapping[str, float] = field(default_factory=dict, hash=False)
+    copies: Mapping[str, float] = field(default_factory=dict, hash=False)
     # By figure: "sm_count", "peak_flops.fp32", "limits.warps_per_sm".
     provenance: Mapping[str, Provenance] = field(default_factory=dict, hash=False)
+
+    @property
+    def caveats(self) -> list[str]:
+        """What to know before trusting a prediction for this device."""
+        if self.vendor != "other":
+            return []
+        kind = "a CPU" if self.architecture == "cpu" else "neither an NVIDIA nor an AMD GPU"
+        return [f"{self.name} is {kind}, so the kernel model gives only rough times for it."]
+
+    def copy_curve(self, kind: str, *, is_pinned: bool = True) -> CopyCurve | None:
+        """Of "h2d", "d2h", "d2d" or "memset", if the device was calibrated."""
+        route = kind if kind in COPY_ROUTES else f"{kind}_{'pinned' if is_pinned else 'pageable'}"
+        if (bytes_per_s := self.copies.get(f"{route}_bytes_per_s")) is None:
+            return None
+        return CopyCurve(self.copies.get(f"{route}_latency_ns", 0), 1e9 / bytes_per_s)

@@ -1,18 +1,25 @@
-"""Reading a Device from its TOML file."""
+"""A Device's TOML file."""
 
-import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
+import tomli_w
+
 from overlace.errors import OverlaceError, suggestion
-from overlace.hardware.architectures import Architecture, architectures, nearest_architecture
+from overlace.files import replacing
+from overlace.hardware.architectures import architecture_named
 from overlace.hardware.device import Device, Limits
-from overlace.hardware.figures import BOUNDS, PROVENANCE_TABLES, device_fields, read_figures
+from overlace.hardware.figures import (
+    BOUNDS,
+    PROVENANCE_TABLES,
+    Figures,
+    device_fields,
+    read_figures,
+)
 
 FORMAT = 1
 TOP_LEVEL_KEYS = ("format", "name", "aliases", "architecture", *PROVENANCE_TABLES)
-NVIDIA_ARCHITECTURE = re.compile(r"sm_([1-9]\d?)(\d)")
 
 
 def read_device_file(path: Path, *, is_builtin: bool = False) -> Device:
@@ -28,19 +35,39 @@ def read_device_file(path: Path, *, is_builtin: bool = False) -> Device:
         raise OverlaceError(f"{path}: {error}") from None
 
 
+def write_device_file(
+    path: Path, *, name: str, architecture: str, figures: Figures, comment: str
+) -> Device:
+    """Write the figures that are not the architecture's own, and return what the file says."""
+    defaults = architecture_named(architecture)[0].figures
+    head = {"format": FORMAT, "name": name, "architecture": architecture}
+    text = f"# {comment}\n{tomli_w.dumps(head)}"
+    for provenance in PROVENANCE_TABLES:
+        lines = [
+            f"{key} = {figure.value:{'_' if isinstance(figure.value, int) else '.5g'}}\n"
+            for key, figure in sorted(figures.items())
+            if figure.provenance == provenance and figure != defaults.get(key)
+        ]
+        text += f"\n[{provenance}]\n{''.join(lines)}" * bool(lines)
+    device = _device(tomllib.loads(text), key=path.stem, is_builtin=False)
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+    return device
+
+
 def _device(document: Mapping[str, object], *, key: str, is_builtin: bool) -> Device:
     # A newer format may have keys unknown here, so its refusal comes first.
     _check_format(document.get("format"))
     _check_top_level_keys(document)
     architecture_name = _text(document, "architecture")
-    architecture, capability = _architecture(architecture_name)
+    architecture, capability = architecture_named(architecture_name)
     device = Device(
         key=key,
         name=_text(document, "name"),
         aliases=_aliases(document.get("aliases", [])),
         vendor=architecture.vendor,
         architecture=architecture_name,
-        compute_capability=capability,
+        compute_capability=capability if architecture.vendor == "nvidia" else None,
         is_builtin=is_builtin,
         **device_fields({**architecture.figures, **read_figures(document)}),
     )
@@ -80,18 +107,6 @@ def _aliases(value: object) -> tuple[str, ...]:
     if not isinstance(value, list) or not all(isinstance(alias, str) for alias in value):
         raise OverlaceError('"aliases" must be a list of names in quotes.')
     return tuple(value)
-
-
-def _architecture(name: str) -> tuple[Architecture, tuple[int, int] | None]:
-    if match := NVIDIA_ARCHITECTURE.fullmatch(name):
-        capability = (int(match[1]), int(match[2]))
-        return nearest_architecture("nvidia", capability), capability
-    if match := re.fullmatch(r"gfx(\d\d?)(\d)[0-9a-f]", name):
-        reported = (int(match[1]), int(match[2]))
-        return architectures().get(name) or nearest_architecture("amd", reported), None
-    raise OverlaceError(
-        f'"architecture" is "{name}", but must be a compiler target such as "sm_90" or "gfx942".'
-    )
 
 
 def _check_largest_block_fits(limits: Limits) -> None:

@@ -7,9 +7,17 @@ from typing import Any, NamedTuple, TypeGuard
 
 from overlace.errors import OverlaceError, suggestion
 from overlace.hardware.constants import CONSTANTS
-from overlace.hardware.device import PRECISIONS, Device, Limits, Provenance
+from overlace.hardware.device import COPY_ROUTES, PRECISIONS, Device, Limits, Provenance
 
-PROVENANCE_TABLES: tuple[Provenance, ...] = ("spec", "fitted", "measured", "assumed")
+PROVENANCE_TABLES: tuple[Provenance, ...] = (
+    "measured",
+    "reported",
+    "derived",
+    "spec",
+    "fitted",
+    "assumed",
+)
+_MAPPINGS = ("timing", "power", "launches", "copies")
 
 
 class Figure(NamedTuple):
@@ -49,6 +57,13 @@ BOUNDS = {
     **{f"peak_flops.{precision}": Bounds(float, 1e8, 1e19) for precision in PRECISIONS},
     **{f"limits.{limit.name}": Bounds(int, 1, 1e8) for limit in fields(Limits)},
     "limits.reserved_shared_bytes_per_block": Bounds(int, 0, 1e8),
+    **{
+        f"launches.{cost}_ns": Bounds(float, 0, 1e8)
+        for cost in ("call", "latency", "gap", "cross_stream")
+    },
+    **{f"copies.{route}_latency_ns": Bounds(float, 0, 1e8) for route in COPY_ROUTES},
+    **{f"copies.{route}_bytes_per_s": Bounds(float, 1e7, 1e15) for route in COPY_ROUTES},
+    "copies.duplex_share": Bounds(float, 0.5, 1),
     **{key: Bounds(float, least, most) for key, (least, most) in CONSTANTS.items()},
 }
 
@@ -62,7 +77,7 @@ def _dotted(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str
 
 
 def read_figures(document: Mapping[str, object]) -> dict[str, Figure]:
-    """Return what a document's [spec], [fitted], [measured] and [assumed] tables hold."""
+    """Return what a document's tables hold: [measured], [spec] and so on."""
     figures: dict[str, Figure] = {}
     for provenance in PROVENANCE_TABLES:
         table = document.get(provenance, {})
@@ -92,8 +107,7 @@ def device_fields(figures: Figures) -> dict[str, Any]:
     return groups[""] | {
         "limits": Limits(**groups["limits"]),
         "peak_flops": {name: peaks[name] for name in PRECISIONS if name in peaks},
-        "timing": groups["timing"],
-        "power": groups["power"],
+        **{group: groups[group] for group in _MAPPINGS},
         "provenance": {key: figure.provenance for key, figure in figures.items()},
     }
 
@@ -103,7 +117,7 @@ def figures_of(device: Device) -> dict[str, Figure]:
     figures = {}
     for key, provenance in device.provenance.items():
         group, _, name = key.rpartition(".")
-        if group in ("peak_flops", "timing", "power"):
+        if group in ("peak_flops", *_MAPPINGS):
             figures[key] = Figure(getattr(device, group)[name], provenance)
         else:
             figures[key] = Figure(getattr(device.limits if group else device, name), provenance)

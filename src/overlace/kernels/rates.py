@@ -84,7 +84,8 @@ def _usual_peak_flops(device: Device, precision: str) -> float:
     if precision == "fp64":
         # Only the x.0 chips and AMD's have FP64 units to speak of.
         major, minor = device.compute_capability or (8, 0)
-        return _usual_peak_flops(device, "fp32") / (2 if minor == 0 and major < 12 else 64)
+        has_units = device.vendor != "other" and minor == 0 and major < 12
+        return _usual_peak_flops(device, "fp32") / (2 if has_units else 64)
     if precision != "fp32":
         return _usual_peak_flops(device, _FALLBACKS.get(precision, "fp32"))
     lanes = nearest_architecture(device.vendor, device.compute_capability).fp32_lanes_per_sm

@@ -40,7 +40,8 @@ def pinned_rate(program: Program, gpu: int, kind: Kind) -> LinkRate:
 
     # A GPU may sit in a slot of half the lanes, but its link is as fast as any copy that crossed it.
     proven = float(np.quantile(rate[large], 0.9)) if large.any() else 0.0
-    link, headroom, basis = device.link_bytes_per_s / SECOND, 1.08, "this GPU's usual link"
+    usual = device.copies.get(f"{kind.name.lower()}_pinned_bytes_per_s", device.link_bytes_per_s)
+    link, headroom, basis = usual / SECOND, 1.08, "this GPU's usual link"
     if device.architecture is None and device.compute_capability is None:
         link = min((one for one in _PCIE_BYTES_PER_NS if one > proven), default=proven)
         headroom, basis = (
@@ -84,6 +85,7 @@ def copy_latency_ns(program: Program, gpu: int, kind: Kind) -> float:
     rows &= (ops.bytes > 0) & ~ops.is_removed
     small = rows & (ops.bytes <= _SMALL_BYTES)
     if small.sum() < _ENOUGH_COPIES:
-        return USUAL_LATENCY_NS
+        curve = program.gpus[gpu].device.copy_curve(kind.name.lower())
+        return curve.latency_ns if curve else USUAL_LATENCY_NS
     rest_ns = ops.alone_ns[small] - ops.bytes[small] / pinned_rate(program, gpu, kind).likely
     return max(float(np.median(rest_ns)), 0)

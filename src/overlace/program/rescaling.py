@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from overlace.hardware.device import PRECISIONS
+from overlace.hardware.device import PRECISIONS, Device
 from overlace.kernels.rates import rates_at
 from overlace.kernels.scaling import rescaled_ns
 from overlace.program.changes.base import Outlook
 from overlace.program.counted import launches_of
 from overlace.program.link import USUAL_LATENCY_NS
-from overlace.program.model import PAGEABLE, Gpu, Program
-from overlace.trace.arrays import NONE, Flags, Floats
+from overlace.program.model import PAGEABLE, Gpu, Operations, Program
+from overlace.trace.arrays import NONE, Flags, Floats, Ints
 from overlace.trace.tables import Kind
 
 
@@ -42,6 +42,15 @@ def rescaled_kernels_ns(
     return np.round(by_outlook[outlook])
 
 
+def _time_by_curves(device: Device, ops: Operations, among: Flags, alone_ns: Ints) -> None:
+    """A calibrated device's own copy times take the place of scaled ones."""
+    for kind in (Kind.H2D, Kind.D2H, Kind.D2D, Kind.MEMSET):
+        for is_pinned in (True, False):
+            rows = among & (ops.kind == kind) & ((ops.pinning != PAGEABLE) == is_pinned)
+            if curve := device.copy_curve(kind.name.lower(), is_pinned=is_pinned):
+                alone_ns[rows] = np.round(curve.latency_ns + ops.bytes[rows] * curve.ns_per_byte)
+
+
 def moved_to(program: Program, gpus: tuple[Gpu, ...], outlook: Outlook) -> Program:
     ops, alone_ns = program.ops, program.ops.alone_ns.copy()
     for index, (old, new) in enumerate(zip(program.gpus, gpus, strict=True)):
@@ -70,6 +79,8 @@ def moved_to(program: Program, gpus: tuple[Gpu, ...], outlook: Outlook) -> Progr
         ):
             moving_ns = np.maximum(alone_ns[own & rows] - USUAL_LATENCY_NS, 0)
             alone_ns[own & rows] += np.round(moving_ns * (ratio - 1)).astype(np.int64)
+        if new.device.copies and new.device != old.device:
+            _time_by_curves(new.device, ops, own & (ops.bytes != NONE), alone_ns)
     if ops.is_collective.any():
         program = program.noted(
             "Collectives keep their time, which includes waiting for other ranks."

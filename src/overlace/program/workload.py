@@ -13,6 +13,7 @@ from overlace.program.lifting.latencies import usual_latencies
 from overlace.program.model import (
     PAGEABLE,
     PINNED,
+    USUAL_DUPLEX_RATE,
     Edges,
     Gpu,
     Operations,
@@ -143,7 +144,7 @@ def _with_host(
     edges: Edges,
 ) -> Program:
     """One thread launches everything in file order, and then waits for the device."""
-    latencies, count = usual_latencies(), len(specs)
+    latencies, count = usual_latencies(device), len(specs)
     end_ns = filled(count + 2, 0)
     # A launch is over at its issue time, which the first one's cost precedes.
     for k, spec in enumerate(specs, 1):
@@ -173,8 +174,9 @@ def _with_host(
         Waits.of(ops.call[blocking], blocking, is_for_own_work=True)
     )
     none, no = filled(0), np.zeros(0, dtype=np.bool_)
+    duplex_rate = device.copies.get("duplex_share", USUAL_DUPLEX_RATE)
     return Program(
-        gpus=(Gpu(rank=0, index=0, device=device),),
+        gpus=(Gpu(rank=0, index=0, device=device, duplex_rate=duplex_rate),),
         streams=streams,
         threads=Threads(rank=zeros[:1], process=zeros[:1], label=zeros[:1]),
         ops=ops,
@@ -196,4 +198,5 @@ def _with_host(
         call_names=_CALL_NAMES,
         span_names=(),
         knows_dependencies=True,
+        notes=tuple(device.caveats),
     )

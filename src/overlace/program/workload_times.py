@@ -117,6 +117,8 @@ def _with_counters(program: Program, rows: Ints, specs: list[WorkloadOp]) -> Pro
 def _time_ns(spec: WorkloadOp, device: Device) -> float:
     if spec.duration_us is not None or spec.bytes is None:
         return (spec.duration_us or 0) * US
+    if curve := device.copy_curve(spec.kind, is_pinned=spec.pinned is not False):
+        return curve.latency_ns + spec.bytes * curve.ns_per_byte
     bytes_per_s = device.link_bytes_per_s
     if spec.kind in ("d2d", "memset"):
         if device.memory_bytes_per_s is None:

@@ -9,6 +9,7 @@ from overlace.hardware.catalog import find_device
 from overlace.kernels.launch_checks import refusal
 from overlace.program.changes.base import Explanation, Outlook, PatternChange
 from overlace.program.counted import launches_of
+from overlace.program.lifting.latencies import usual_latencies
 from overlace.program.model import Program
 from overlace.program.rescaling import moved_to
 from overlace.program.timeline import Timeline
@@ -36,16 +37,28 @@ class OtherDevice(PatternChange):
         # A partition that the other GPU has no SMs for is lifted.
         too_wide = (ops.sm_count != NONE) & (ops.sm_first + ops.sm_count > (device.sm_count or 0))
         program = replace(program, ops=ops.updated(too_wide, sm_first=0, sm_count=NONE))
-        if all(
+        # A file can have a built-in device's key, and other figures.
+        if device.is_builtin and all(
             (g.device.key, g.device.sm_count, g.clocks) == (device.key, device.sm_count, None)
+            and not g.device.launches
             for g in program.gpus
         ):
             return program
-        return moved_to(
-            program,
-            tuple(replace(gpu, device=device, clocks=None) for gpu in program.gpus),
-            outlook,
+        for caveat in device.caveats:
+            program = program.noted(caveat)
+        if device.launches or any(gpu.device.launches for gpu in program.gpus):
+            latencies = replace(
+                usual_latencies(device),
+                queue_depth=program.latencies.queue_depth,
+                launch_cost_ns=program.latencies.launch_cost_ns,
+            )
+            program = replace(program, latencies=latencies)
+        duplex_rate = device.copies.get("duplex_share")
+        gpus = tuple(
+            replace(gpu, device=device, clocks=None, duplex_rate=duplex_rate or gpu.duplex_rate)
+            for gpu in program.gpus
         )
+        return moved_to(program, gpus, outlook)
 
     def explain(self, timeline: Timeline) -> Explanation:
         return Explanation(title=f"Run on {self.pattern}", why="Its rates differ.")

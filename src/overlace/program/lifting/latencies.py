@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from overlace.hardware.device import Device
 from overlace.program.lifting.recorded import Recorded
 from overlace.program.model import Engine, Latencies, engine_of
 from overlace.trace.arrays import NONE, Flags, Ints, at
@@ -87,14 +88,16 @@ def usual_launch_cost_ns(recorded: Recorded, cost_ns: Ints) -> int:
     return min(int(np.median(costs_ns)), QUEUED_GAP_NS) if len(costs_ns) else _USUAL_LAUNCH_NS
 
 
-def usual_latencies() -> Latencies:
-    """For work that has no trace."""
+def usual_latencies(device: Device) -> Latencies:
+    """For work that has no trace: the device's own, where it was calibrated."""
+    own = {name: round(time_ns) for name, time_ns in device.launches.items()}
+    eager_gap_ns = own.get("gap_ns", _USUAL_GAP_NS)
     gap_ns = np.empty((len(Engine), len(Engine), 2), dtype=np.int64)
-    gap_ns[:] = _USUAL_GAP_NS, _USUAL_GAP_IN_GRAPH_NS
+    gap_ns[:] = eager_gap_ns, min(eager_gap_ns, _USUAL_GAP_IN_GRAPH_NS)
     return Latencies(
-        launch_ns=np.full(len(Engine), _USUAL_LAUNCH_NS),
+        launch_ns=np.full(len(Engine), own.get("latency_ns", _USUAL_LAUNCH_NS)),
         gap_ns=gap_ns,
-        cross_stream_ns=_USUAL_CROSS_STREAM_NS,
+        cross_stream_ns=own.get("cross_stream_ns", _USUAL_CROSS_STREAM_NS),
         queue_depth=2**40,
-        launch_cost_ns=_UNPROFILED_CALL_NS,
+        launch_cost_ns=own.get("call_ns", _UNPROFILED_CALL_NS),
     )
