@@ -12,7 +12,10 @@ ROOT = Path(__file__).parents[2]
 SCRIPT = """
 import sys
 from pathlib import Path
+import numpy as np
 from overlace import OverlaceError
+from overlace.backends.base import Launch, Order, Scalar, Step
+from overlace.backends.cuda import CudaBackend
 from overlace.program.workload_file import read_workload
 from overlace.running.run import run_plan
 from tests.running import test_on_gpu
@@ -27,6 +30,15 @@ for changed in ({}, {"args": ["x"]}, {"args": [1, 2.0]}, {"entry": "scael"}):
         print(run.backend, run.device, run.measured_ns)
     except OverlaceError as error:
         print(error)
+
+backend = CudaBackend()
+work = Launch(
+    name="scale", source=folder / "scale.cu", entry="scale", grid=(1, 1, 1), block=(8, 1, 1),
+    args=("x", Scalar("float32", 2.0)), defines=("UNUSED=1",),
+)
+backend.load({"x": np.empty(8, np.float32)}, [work])
+timing = backend.run_behind_first(Order(steps=(Step(op=0, stream=0),) * 3, priorities=(0,)))
+print(backend.facts().architecture, timing.device_ns, timing.calls_ns > 0, backend.round_trip_ns(0) > 0)
 """
 
 
@@ -50,3 +62,4 @@ def test_the_backend_runs_a_plan_and_refuses_wrong_launches(tmp_path):
     assert "has 1 args, and scale takes 2" in printed
     assert "argument 1 is the int32 1, and scale takes 8 bytes" in printed
     assert 'identifier "scael" is undefined' in printed
+    assert printed.endswith("sm_90 250000 True True\n")

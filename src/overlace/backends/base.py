@@ -36,6 +36,7 @@ class Launch:
     block: tuple[int, ...]
     args: tuple[str | Scalar, ...]  # A string names a buffer.
     dynamic_shared_bytes: int = 0
+    defines: tuple[str, ...] = ()  # Macros, as NAME=VALUE.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -73,6 +74,26 @@ class Order:
         )
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timing:
+    """Of the steps that follow an order's first."""
+
+    calls_ns: int  # The host's time in the calls that issued them.
+    device_ns: int  # From the first step's end to the last end.
+    last_step_ns: int | None  # None where the backend cannot tell a step from the gap before it.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Facts:
+    """What the driver says about its device."""
+
+    name: str
+    architecture: str  # As in a device file.
+    figures: Mapping[str, float]  # By a device file's keys. 0 stands for unknown.
+    largest_buffer_bytes: int
+    has_fp64: bool
+
+
 class Backend(Protocol):
     """One device, with one set of buffers and operations."""
 
@@ -91,6 +112,14 @@ class Backend(Protocol):
 
     def run(self, order: Order) -> int:
         """Issue the work, wait for it, and return the nanoseconds from first start to last end."""
+
+    def run_behind_first(self, order: Order) -> Timing:
+        """Run, and time all but the first step, behind which the others can queue up."""
+
+    def round_trip_ns(self, op: int) -> int:
+        """The host's time to issue one operation on an idle stream and wait for it."""
+
+    def facts(self) -> Facts: ...
 
     def energy_counter(self) -> Callable[[], int] | None:
         """A function that reads the millijoules used so far, if the device counts them."""

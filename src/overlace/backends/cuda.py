@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,8 +14,10 @@ from overlace.backends import nvml
 from overlace.backends.base import (
     Array,
     Copy,
+    Facts,
     Launch,
     Order,
+    Timing,
     UnavailableError,
     check_argument_count,
     read_source,
@@ -80,23 +83,42 @@ class CudaBackend:
         self._call("cuMemcpyDtoH", into.ctypes.data, self._pointers[buffer], into.nbytes)
 
     def run(self, order: Order) -> int:
-        with _explained("running the plan"):
-            streams = [self._stream(*key) for key in enumerate(order.priorities)]
-            timed = self._core.EventOptions(timing_enabled=True)
-            start, *ends = (self._gpu.create_event(timed) for _ in range(len(streams) + 1))
-            done = {step.op: self._gpu.create_event() for step in order.steps if step.is_awaited}
-            streams[order.steps[0].stream].record(start)
-            for step in order.steps:
-                stream = streams[step.stream]
-                for op in step.waits:
-                    stream.wait(done[op])
-                self._issuers[step.op](stream)
-                if step.is_awaited:
-                    stream.record(done[step.op])
-            for stream, end in zip(streams, ends, strict=True):
-                stream.record(end)
-            self._gpu.sync()
-            return round(max(end - start for end in ends) * MS)
+        return self._run(order, untimed_steps=0).device_ns
+
+    def run_behind_first(self, order: Order) -> Timing:
+        return self._run(order, untimed_steps=1)
+
+    def round_trip_ns(self, op: int) -> int:
+        with _explained("running a kernel"):
+            stream = self._stream(0, 0)
+            began_ns = time.perf_counter_ns()
+            self._issuers[op](stream)
+            stream.sync()
+            return time.perf_counter_ns() - began_ns
+
+    def facts(self) -> Facts:
+        def attribute(name: str) -> int:
+            which = getattr(self._driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return self._call("cuDeviceGetAttribute", which, self._gpu.device_id)[0]
+
+        major, minor = self._gpu.compute_capability
+        free_bytes, total_bytes = self._call("cuMemGetInfo")
+        memory_khz, bus_bits = attribute("MEMORY_CLOCK_RATE"), attribute("GLOBAL_MEMORY_BUS_WIDTH")
+        return Facts(
+            name=self.device,
+            architecture=f"sm_{major}{minor}",
+            figures={
+                "sm_count": attribute("MULTIPROCESSOR_COUNT"),
+                "clock_mhz": attribute("CLOCK_RATE") / 1e3,
+                "memory_clock_mhz": memory_khz / 1e3,
+                "memory_bytes": total_bytes,
+                "memory_bytes_per_s": 2 * memory_khz * 1e3 * bus_bits / 8,
+                "l2_bytes": attribute("L2_CACHE_SIZE"),
+                "copy_engines": attribute("ASYNC_ENGINE_COUNT"),
+            },
+            largest_buffer_bytes=free_bytes,
+            has_fp64=True,
+        )
 
     def energy_counter(self) -> Callable[[], int] | None:
         # From the driver: cuda-core asks the runtime library, which refuses an older driver.
@@ -107,6 +129,31 @@ class CudaBackend:
         self.host_twins.clear()
         self._streams.clear()
         self._owned.close()
+
+    def _run(self, order: Order, *, untimed_steps: int) -> Timing:
+        with _explained("running the plan"):
+            streams = [self._stream(*key) for key in enumerate(order.priorities)]
+            timed = self._core.EventOptions(timing_enabled=True)
+            start, *ends = (self._gpu.create_event(timed) for _ in range(len(streams) + 1))
+            done = {step.op: self._gpu.create_event() for step in order.steps if step.is_awaited}
+            calls_ns = 0
+            for position, step in enumerate(order.steps):
+                if position == untimed_steps:
+                    streams[order.steps[0].stream].record(start)
+                    calls_ns = 0
+                stream = streams[step.stream]
+                for op in step.waits:
+                    stream.wait(done[op])
+                began_ns = time.perf_counter_ns()
+                self._issuers[step.op](stream)
+                calls_ns += time.perf_counter_ns() - began_ns
+                if step.is_awaited:
+                    stream.record(done[step.op])
+            for stream, end in zip(streams, ends, strict=True):
+                stream.record(end)
+            self._gpu.sync()
+            device_ns = round(max(end - start for end in ends) * MS)
+            return Timing(calls_ns=calls_ns, device_ns=device_ns, last_step_ns=None)
 
     def _call(self, function: str, *arguments: Any) -> list[Any]:
         status, *results = getattr(self._driver, function)(*arguments)
@@ -135,10 +182,12 @@ class CudaBackend:
     def _kernels(self, launches: list[Launch]) -> dict[Launch, Any]:
         architecture = nearest_architecture(self._gpu.compute_capability)
         kernels = {}
-        for source in dict.fromkeys(launch.source for launch in launches):
-            own = [launch for launch in launches if launch.source == source]
+        for source, defines in dict.fromkeys((op.source, op.defines) for op in launches):
+            own = [op for op in launches if (op.source, op.defines) == (source, defines)]
             entries = list(dict.fromkeys(launch.entry for launch in own))
-            compiled = compile_cuda(read_source(source), source, architecture, instances=entries)
+            compiled = compile_cuda(
+                read_source(source), source, architecture, defines=defines, instances=entries
+            )
             code = self._core.ObjectCode.from_cubin(compiled.cubin)
             # Ascending, since each kernel keeps the last limit that it was given.
             for launch in sorted(own, key=lambda launch: launch.dynamic_shared_bytes):

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,14 +17,17 @@ import numpy as np
 from overlace.backends.base import (
     Array,
     Copy,
+    Facts,
     Launch,
     Order,
+    Timing,
     UnavailableError,
     check_argument_count,
     read_source,
     wrong_argument,
 )
 from overlace.backends.nvrtc import CompileError
+from overlace.backends.opencl_devices import facts_of, first_device
 from overlace.errors import OverlaceError, suggestion
 
 _MOST_MESSAGE_LINES = 30
@@ -45,7 +49,7 @@ class OpenClBackend:
             raise UnavailableError(
                 "Running on OpenCL takes pyopencl. Install it with: pip install 'overlace[opencl]'"
             ) from error
-        self._device = _first_device(cl)
+        self._device = first_device(cl)
         self.device: str = self._device.name.strip()
         self.is_cpu = bool(self._device.type & cl.device_type.CPU)
         self.memory_bytes: int = self._device.global_mem_size
@@ -61,14 +65,16 @@ class OpenClBackend:
         for name, like in buffers.items():
             with self._explained(f'allocating buffer "{name}"'):
                 self._buffers[name] = self._cl.Buffer(self._context, flags, like.nbytes)
-        for op in work:
-            if isinstance(op, Copy) and op.touches_host:
-                self.host_twins[op.buffer] = np.empty_like(buffers[op.buffer])
-        sources = dict.fromkeys(op.source for op in work if isinstance(op, Launch))
-        programs = {source: self._build(source) for source in sources}
+        transfers = [op for op in work if isinstance(op, Copy) and op.touches_host]
+        pageable = {op.buffer for op in transfers if not op.is_pinned}
+        for name in dict.fromkeys(op.buffer for op in transfers):
+            like = buffers[name]
+            self.host_twins[name] = np.empty_like(like) if name in pageable else self._pinned(like)
+        units = dict.fromkeys((op.source, op.defines) for op in work if isinstance(op, Launch))
+        programs = {unit: self._build(*unit) for unit in units}
         with self._explained("loading the kernels"):
             self._issuers = [
-                self._launcher(op, programs[op.source])
+                self._launcher(op, programs[op.source, op.defines])
                 if isinstance(op, Launch)
                 else self._copier(op)
                 for op in work
@@ -83,19 +89,28 @@ class OpenClBackend:
             self._cl.enqueue_copy(self._queue(0), into, self._buffers[buffer])
 
     def run(self, order: Order) -> int:
-        done: dict[int, Any] = {}
-        with self._explained("running the plan"):
-            queues = [self._queue(number) for number in range(len(order.priorities))]
-            try:
-                for step in order.steps:
-                    waits = [done[op] for op in step.waits]
-                    done[step.op] = self._issuers[step.op](queues[step.stream], wait_for=waits)
-                    queues[step.stream].flush()  # Or the driver may hold it back, and so reorder.
-            finally:
-                for queue in queues:
-                    queue.finish()
-            times = [event.profile for event in done.values()]
-            return max(time.end for time in times) - min(time.start for time in times)
+        stamps, _ = self._run(order)
+        return max(stamp.end for stamp in stamps) - min(stamp.start for stamp in stamps)
+
+    def run_behind_first(self, order: Order) -> Timing:
+        stamps, calls_ns = self._run(order)
+        return Timing(
+            calls_ns=sum(calls_ns[1:]),
+            device_ns=max(stamp.end for stamp in stamps) - stamps[0].end,
+            last_step_ns=stamps[-1].end - stamps[-1].start,
+        )
+
+    def round_trip_ns(self, op: int) -> int:
+        with self._explained("running a kernel"):
+            queue = self._queue(0)
+            began_ns = time.perf_counter_ns()
+            self._issuers[op](queue, wait_for=[])
+            queue.finish()
+            return time.perf_counter_ns() - began_ns
+
+    def facts(self) -> Facts:
+        with self._explained(f"asking about {self.device}"):
+            return facts_of(self._cl, self._device)
 
     def energy_counter(self) -> Callable[[], int] | None:
         return None
@@ -111,13 +126,42 @@ class OpenClBackend:
         except self._cl.Error as error:
             raise OverlaceError(f"OpenCL failed while {doing}: {error}.") from error
 
+    def _run(self, order: Order) -> tuple[list[Any], list[int]]:
+        """Each step's stamps on the device, and its call's time on the host."""
+        done: dict[int, Any] = {}
+        events, calls_ns = [], []
+        with self._explained("running the plan"):
+            queues = [self._queue(number) for number in range(len(order.priorities))]
+            try:
+                for step in order.steps:
+                    waits = [done[op] for op in step.waits]
+                    began_ns = time.perf_counter_ns()
+                    done[step.op] = self._issuers[step.op](queues[step.stream], wait_for=waits)
+                    calls_ns.append(time.perf_counter_ns() - began_ns)
+                    events.append(done[step.op])
+                    queues[step.stream].flush()  # Or the driver may hold it back, and so reorder.
+            finally:
+                for queue in queues:
+                    queue.finish()
+            return [event.profile for event in events], calls_ns
+
+    def _pinned(self, like: Array) -> Array:
+        """OpenCL has no call for it, but drivers pin what they allocate on the host and map."""
+        cl = self._cl
+        with self._explained("allocating pinned memory"):
+            buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, like.nbytes)
+            access = cl.map_flags.READ | cl.map_flags.WRITE
+            return cl.enqueue_map_buffer(self._queue(0), buffer, access, 0, like.shape, like.dtype)[
+                0
+            ]
+
     def _queue(self, number: int) -> Any:
         timed = self._cl.command_queue_properties.PROFILING_ENABLE
         while len(self._queues) <= number:
             self._queues.append(self._cl.CommandQueue(self._context, properties=timed))
         return self._queues[number]
 
-    def _build(self, source: Path) -> Any:
+    def _build(self, source: Path, defines: Sequence[str]) -> Any:
         cl, folder = self._cl, source.absolute().parent
         shown_name = source.name.replace("\\", "_").replace('"', "_")
         program = cl.Program(self._context, f'#line 1 "{shown_name}"\n{read_source(source)}')
@@ -128,7 +172,8 @@ class OpenClBackend:
                 _includable(folder) as included,
             ):
                 warnings.simplefilter("ignore")
-                return program.build(["-cl-kernel-arg-info", "-I", included], cache_dir=False)
+                options = ["-cl-kernel-arg-info", "-I", included, *(f"-D{one}" for one in defines)]
+                return program.build(options, cache_dir=False)
         except cl.Error as error:
             # pyopencl wraps the compiler's log in lines of its own.
             log = str(error).partition("Build on ")[2].partition("\n")[2] or str(error)
@@ -182,20 +227,6 @@ class OpenClBackend:
         twin = self.host_twins[copy.buffer].view(np.uint8)[: copy.bytes]
         target, origin = (buffer, twin) if copy.kind == "h2d" else (twin, buffer)
         return partial(cl.enqueue_copy, dest=target, src=origin, is_blocking=not copy.is_pinned)
-
-
-def _first_device(cl: Any) -> Any:
-    """A GPU if there is one."""
-    try:
-        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
-    except cl.Error:
-        devices = []
-    if not devices:
-        raise UnavailableError(
-            "OpenCL finds no device. Install your GPU's OpenCL driver, or one for the CPU with: "
-            "pip install 'pyopencl[pocl]'"
-        )
-    return max(devices, key=lambda device: bool(device.type & cl.device_type.GPU))
 
 
 @contextmanager

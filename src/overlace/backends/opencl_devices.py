@@ -1,0 +1,52 @@
+"""Finding an OpenCL device, and what it says about itself."""
+
+import re
+from typing import Any
+
+from overlace.backends.base import Facts, UnavailableError
+
+
+def first_device(cl: Any) -> Any:
+    """A GPU if there is one."""
+    try:
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+    except cl.Error:
+        devices = []
+    if not devices:
+        raise UnavailableError(
+            "OpenCL finds no device. Install your GPU's OpenCL driver, or one for the CPU with: "
+            "pip install 'pyopencl[pocl]'"
+        )
+    return max(devices, key=lambda device: bool(device.type & cl.device_type.GPU))
+
+
+def facts_of(cl: Any, device: Any) -> Facts:
+    name, extensions = device.name.strip(), device.extensions.split()
+    figures = {
+        "sm_count": device.max_compute_units,
+        "clock_mhz": device.max_clock_frequency,
+        "memory_bytes": device.global_mem_size,
+    }
+    if "cl_nv_device_attribute_query" in extensions:
+        architecture = (
+            f"sm_{device.compute_capability_major_nv}{device.compute_capability_minor_nv}"
+        )
+    elif "cl_amd_device_attribute_query" in extensions and (
+        target := re.match(r"gfx\d{2,3}[0-9a-f]\b", name)
+    ):
+        architecture, name = target[0], device.board_name_amd.strip() or name
+    else:
+        architecture = "cpu" if device.type & cl.device_type.CPU else "other"
+        # NVIDIA and AMD give the size of L1 here, and their architectures settle the limits.
+        figures |= {
+            "l2_bytes": device.global_mem_cache_size,
+            "limits.threads_per_block": device.max_work_group_size,
+            "limits.shared_bytes_per_block": device.local_mem_size,
+        }
+    return Facts(
+        name=name,
+        architecture=architecture,
+        figures=figures,
+        largest_buffer_bytes=device.max_mem_alloc_size,
+        has_fp64="cl_khr_fp64" in extensions,
+    )
