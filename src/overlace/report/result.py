@@ -4,11 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
-import polars as pl
-
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, pl.DataFrame):
+    if hasattr(value, "to_dicts"):  # A polars table. A GPU node may lack polars itself.
         return value.to_dicts()
     if is_dataclass(value):
         shown = (f.name for f in fields(value) if not f.name.startswith("_"))

@@ -1,0 +1,39 @@
+"""overlace calibrate"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import overlace
+from overlace.cli import common
+
+
+def command(
+    backend: Annotated[
+        str | None, typer.Option(metavar="B", help="cuda or opencl. Default: the first that works.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="F",
+            help="The device file to write. Default: a new one here, named after the device.",
+        ),
+    ] = None,
+    seconds: Annotated[
+        float, typer.Option(metavar="S", help="About how long to measure. Longer is steadier.")
+    ] = 15,
+    json: common.Json = False,
+) -> None:
+    """Measure this machine's device, and write its device file."""
+    from overlace.report.calibration_report import show_calibration
+    from overlace.report.terminal import make_console
+
+    with common.showing_progress():
+        result = overlace.calibrate(backend=backend, output=output, seconds=seconds)
+    if json:
+        common.print_json(result.to_dict())
+    else:
+        show_calibration(make_console(), result)

@@ -1,0 +1,1 @@
+"""Measuring a device's costs and rates."""
