@@ -14,10 +14,11 @@ endif
 demo: .venv/.core
 	@$(BIN)/overlace analyze "$(TRACE)"
 
-setup: .venv/.extras
+setup:
+	@$(MAKE) --no-print-directory -j2 .venv/.system .venv/.extras
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
@@ -33,6 +34,7 @@ speed: setup
 	$(BIN)/python -m benchmarks.speed.simulator
 	$(BIN)/python -m benchmarks.speed.schedule
 	$(BIN)/python -m benchmarks.speed.kernel_many
+	$(BIN)/python -m benchmarks.speed.record_overhead
 
 # A GPU node's own Python runs the campaign. A rehearsal gets PyTorch in an environment of its own.
 .PHONY: campaign unpack
@@ -52,6 +54,16 @@ unpack:
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+# Elsewhere, the tests that need one of these skip and say why. PoCL's wheel is too old for new CPUs.
+SYSTEM_PACKAGES := chromium otf2-tools opencl-c-headers ocl-icd-opencl-dev pocl-opencl-icd
+.venv/.system: Makefile | $(BIN)/python
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		dpkg -s $(SYSTEM_PACKAGES) >/dev/null 2>&1 || { apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+			$(SYSTEM_PACKAGES) >/dev/null; }; \
+	else echo "Some tests need these, by Debian's names: $(SYSTEM_PACKAGES)"; fi
+	@touch $@
 
 .venv/.core: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e .

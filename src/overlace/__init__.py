@@ -7,13 +7,17 @@ from overlace.errors import OverlaceError
 
 if TYPE_CHECKING:
     from overlace.api.analyze import analyze
+    from overlace.api.calibrate import calibrate
     from overlace.api.devices import devices
     from overlace.api.kernel import kernel
     from overlace.api.load import load
     from overlace.api.predict import predict
+    from overlace.api.record import record
     from overlace.api.schedule import schedule
     from overlace.recording.ranges import range as range
+    from overlace.report.calibration_report import Calibration
     from overlace.report.kernel_report import KernelReport
+    from overlace.report.recording_report import Recording
     from overlace.report.results import Analysis, Prediction
     from overlace.report.schedule_report import Schedule
     from overlace.running.plan import Plan
@@ -21,30 +25,38 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Analysis",
+    "Calibration",
     "KernelReport",
     "OverlaceError",
     "Plan",
     "Prediction",
+    "Recording",
     "Schedule",
     "Trace",
     "analyze",
+    "calibrate",
     "devices",
     "kernel",
     "load",
     "predict",
+    "record",
     "schedule",
 ]
 
 # Loaded on first use, so that `overlace --help` need not import polars.
 _HOMES = {
     "analyze": "api.analyze",
+    "calibrate": "api.calibrate",
     "devices": "api.devices",
     "kernel": "api.kernel",
     "load": "api.load",
     "predict": "api.predict",
     "range": "recording.ranges",
+    "record": "api.record",
+    "Recording": "report.recording_report",
     "schedule": "api.schedule",
     "Analysis": "report.results",
+    "Calibration": "report.calibration_report",
     "KernelReport": "report.kernel_report",
     "Plan": "running.plan",
     "Prediction": "report.results",

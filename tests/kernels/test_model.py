@@ -8,7 +8,8 @@ from overlace.errors import OverlaceError
 from overlace.hardware.catalog import builtin_devices, describe_device, find_device
 from overlace.kernels.block_size import advise_block_size
 from overlace.kernels.counts import COUNTS, Launches
-from overlace.kernels.metric_names import counts_from_metrics, missing_counts, ncu_metrics
+from overlace.kernels.metric_names import counts_from_metrics, missing_counts
+from overlace.kernels.metric_table import ncu_metrics
 from overlace.kernels.model import BOUNDS, Clocks, clock_steps, parse_clocks, predict_kernels
 from overlace.kernels.power import idle_power_w, is_power_fitted, kernel_power_w, power_limit_w
 from overlace.kernels.scaling import rescaled_ns

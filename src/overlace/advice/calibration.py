@@ -7,6 +7,7 @@ from overlace.analysis.overhead import Overhead
 from overlace.errors import OverlaceError
 from overlace.program import host_work
 from overlace.program.model import Program
+from overlace.program.recorder_cost import without_recorder
 from overlace.program.timeline import Timeline
 from overlace.simulator.simulate import simulate, without_contention
 from overlace.units import MS, US, format_ns, format_share
@@ -45,6 +46,7 @@ def calibrate(
         program = program.noted(
             f"The replay is {off} off the recording, so trust predictions little."
         )
+    program = without_recorder(program, replay.recorded_ns)
     forecaster = Forecaster(program, replay.error, overhead.host_share)
     if unprofiled_step_ns is not None:
         unprofiled = _without_profiler(program, unprofiled_step_ns)

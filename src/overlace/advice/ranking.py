@@ -15,6 +15,13 @@ from overlace.units import format_share
 _LEAST_GAIN = 0.03
 # Worth a second change, and worth trying even if the range reaches back to no gain.
 _LARGE_GAIN = 0.10
+_IN_OPENCL = {
+    r", or (let torch.compile|use cudaMallocAsync|in PyTorch).*?\.(?= [A-Z]|$)": ".",
+    r" In PyTorch, .*?\.(?= [A-Z]|$)": "",
+    "cudaMemcpyAsync": "a non-blocking transfer",
+    "cudaMallocHost": "CL_MEM_ALLOC_HOST_PTR",
+    r"\bstream": "queue",
+}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -196,6 +203,9 @@ def _advice(
 
 
 def _in_vendors_words(forecaster: Forecaster, text: str) -> str:
+    if forecaster.program.uses_opencl:
+        for cudas, opencls in _IN_OPENCL.items():
+            text = re.sub(cudas, opencls, text)
     uses_hip = any(name.startswith("hip") for name in forecaster.program.call_names)
     return re.sub(r"\bcuda(?=[A-Z])", "hip", text) if uses_hip else text
 

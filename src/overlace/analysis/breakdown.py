@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from overlace.analysis.energy import energy_until_j
 from overlace.analysis.study import Study
 from overlace.program.model import Operations
 from overlace.trace.arrays import Flags
@@ -21,6 +22,7 @@ DEVICES = pl.Schema(
         "kernel_sum_ns": pl.Int64(),
         "copy_count": pl.Int64(),
         "bound": pl.String(),
+        "energy_j": pl.Float64(),
     }
     | {f"{scope}{part}_ns": pl.Int64() for scope in ("", "step_") for part in _PARTS}
 )
@@ -56,6 +58,7 @@ def _device_row(study: Study, gpu: int) -> dict[str, object] | None:
     windows, count = study.typical_windows(program.streams.process[program.streams.gpu == gpu])
     in_steps = _parts({k: timeline.busy(on_gpu & work[k]) for k in work}, windows) if count else {}
     kernels = own & ops.is_kernel
+    used_j = energy_until_j(study, gpu, np.array([first_ns, last_ns]))
     return (
         {
             "rank": placed.rank,
@@ -67,6 +70,7 @@ def _device_row(study: Study, gpu: int) -> dict[str, object] | None:
             "kernel_sum_ns": int((timeline.op_end_ns - timeline.op_start_ns)[kernels].sum()),
             "copy_count": int((own & np.isin(ops.kind, COPY_KINDS)).sum()),
             "bound": bound(in_steps or whole),
+            "energy_j": None if used_j is None else float(used_j[1] - used_j[0]),
         }
         | {f"{part}_ns": time_ns for part, time_ns in whole.items()}
         | {f"step_{part}_ns": round(time_ns / count) for part, time_ns in in_steps.items()}

@@ -24,6 +24,7 @@ class Overhead:
     host_share: float  # Of the host's work in the steady step.
     cheap_operator_ns: int | None  # The median of operators that do next to nothing.
     has_python_stacks: bool
+    per_call_ns: int | None = None  # As a recording states it. Predictions take it out.
 
 
 def estimate_overhead(program: Program) -> Overhead:
@@ -43,10 +44,12 @@ def estimate_overhead(program: Program) -> Overhead:
         + launches.sum()
         * _PER_API_CALL_NS
         * (program.has_host_calls and not program.knows_dependencies)
+        * (program.recorder_per_call_ns is None)
     )
     work_ns = (np.roll(calls.think_ns, -1) + calls.cost_ns)[in_focus].sum()
     return Overhead(
         host_share=round(min(float(overhead_ns / max(work_ns, 1)), _MOST_SHARE), 3),
         cheap_operator_ns=cheap_operator_ns,
+        per_call_ns=program.recorder_per_call_ns,
         has_python_stacks=bool((spans.kind == SpanKind.PYTHON).any()),
     )

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from overlace.analysis.energy import range_energy_j
 from overlace.analysis.idle import Gaps
 from overlace.analysis.study import Study
 from overlace.program.model import SpanKind
@@ -13,6 +14,7 @@ _TIMES = ("host_ns", "device_ns", "idle_ns")
 RANGE_TOTALS = pl.Schema(
     {"name": pl.String(), "count": pl.Int64()}
     | {f"{scope}{time}": pl.Int64() for scope in ("", "step_") for time in _TIMES}
+    | {"energy_j": pl.Float64()}
 )
 
 
@@ -40,7 +42,11 @@ def range_table(study: Study, gaps: Gaps) -> pl.DataFrame:
     return (
         pl.concat(parts)
         .group_by("name")
-        .agg(pl.all().sum(), count=pl.len())
+        .agg(
+            pl.exclude("energy_j").sum(),
+            count=pl.len(),
+            energy_j=pl.when(pl.col("energy_j").count() > 0).then(pl.col("energy_j").sum()),
+        )
         .with_columns(study.per_step_column(f"step_{time}") for time in _TIMES)
         .select(RANGE_TOTALS.names())
         .cast(RANGE_TOTALS)
@@ -79,6 +85,7 @@ def _times(study: Study, gaps: Gaps, ranges: pl.DataFrame) -> pl.DataFrame:
         step_host_ns=_typical_host_time(study, process).overlap(start_ns, end_ns),
         step_device_ns=launched_inside(device_ns * study.in_typical_step(ops.step[launched])),
         step_idle_ns=step_idle_ns,
+        energy_j=pl.lit(range_energy_j(study, process, start_ns, end_ns)).cast(pl.Float64),
     )
 
 

@@ -117,7 +117,16 @@ class Study:
                 "Record after a warm-up run.",
             )
         unexplained_ns, span_ns = self.timeline.unexplained.total, self.timeline.span_ns
-        if unexplained_ns > _MUCH * span_ns:
+        is_first_run = flags_at(
+            np.unique(ops.name, return_index=True)[1].astype(np.int64), len(ops)
+        )
+        compiling_ns = int(ops.stall_ns[is_first_run & ops.is_kernel].sum()) * program.uses_opencl
+        if compiling_ns > _MUCH * span_ns:
+            notes.append(
+                f"Kernels waited {format_ns(compiling_ns)} before their first run, as when an "
+                "OpenCL driver compiles them then."
+            )
+        if unexplained_ns - compiling_ns > _MUCH * span_ns:
             notes.insert(
                 0,
                 f"Nothing in the trace explains {format_ns(unexplained_ns)} of stalls, "

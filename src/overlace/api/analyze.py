@@ -8,6 +8,7 @@ from overlace.advice.ranking import rank
 from overlace.analysis import attribution
 from overlace.analysis.breakdown import device_table
 from overlace.analysis.critical_path import critical_path, critical_path_table
+from overlace.analysis.energy import RESOLUTION_NOTE
 from overlace.analysis.idle import find_gaps, idle_table
 from overlace.analysis.kernel_table import kernel_table
 from overlace.analysis.no_overlap import no_overlap_table
@@ -65,7 +66,7 @@ def _explained(studied: Study, by: str | None, *, is_profiler_known: bool) -> An
     # Where the GPU never waits for the host, the profiler's cost changes nothing.
     waits_for_host = sum(devices["idle_ns"]) > _NOTABLE_IDLE * sum(devices["span_ns"])
     inflation = profiler_sentence(overhead) if waits_for_host and not is_profiler_known else None
-    notes = [*studied.notes, inflation]
+    notes = [*studied.notes, inflation, RESOLUTION_NOTE if devices["energy_j"].count() else None]
     owners = None
     if by is not None:
         owners = attribution.attribution_table(studied, attribution.owned_time(studied, gaps, by))

@@ -12,9 +12,10 @@ import polars as pl
 
 from overlace.errors import OverlaceError
 from overlace.formats.base import Source
-from overlace.formats.counter_file import LAUNCHES, CountedDevice, as_launches
+from overlace.formats.counter_file import LAUNCHES, CountedDevice, CounterFile, as_launches
 from overlace.formats.counters import is_counter_file, read_counters
 from overlace.formats.detect import is_trace
+from overlace.formats.recording_extras import recorded_counters
 from overlace.hardware.catalog import builtin_devices, describe_device, find_device
 from overlace.hardware.device import Device
 from overlace.kernels.counts import COUNTS, Launches
@@ -55,7 +56,7 @@ def read_inputs(
     path = Path(source)
     if not path.is_dir():
         if is_counter_file(path):
-            return _from_counters(path, device)
+            return _from_counters(read_counters(path), device)
         if path.suffix != ".toml" and is_cuda_source(Source(path)):
             return _from_cuda(path, device, options)
         if is_workload(path):
@@ -82,13 +83,12 @@ def _give_a_device(name: str) -> OverlaceError:
     )
 
 
-def _from_counters(path: Path, device: Device | None) -> KernelInputs:
-    counters = read_counters(path)
+def _from_counters(counters: CounterFile, device: Device | None) -> KernelInputs:
     counts, _ = counts_from_metrics({c.name: c.to_numpy() for c in counters.metrics})
     measured_on = _devices_like(counters.device)
     notes = list(counters.notes)
     if device is None and not measured_on:
-        raise _give_a_device(str(path))
+        raise _give_a_device(counters.source)
     if device is None and not counters.device.name:
         major, minor = counters.device.compute_capability or (0, 0)
         sms = f" and {counters.device.sm_count} SMs" if counters.device.sm_count else ""
@@ -192,8 +192,9 @@ def _from_timeline(trace: Trace, device: Device | None) -> KernelInputs:
     kernels = trace.activities.filter(kind="kernel")
     if kernels.is_empty():
         raise OverlaceError(f"{trace.source} holds no kernel.")
-    reported = asdict(trace.device_info(kernels["rank"][0], kernels["device"][0]))
-    own = describe_device(**{k: v for k, v in reported.items() if k not in ("rank", "index")})
+    if counters := recorded_counters(trace):
+        return _from_counters(counters, device)
+    own = describe_device(**trace.device_info(kernels["rank"][0], kernels["device"][0]).figures)
     sides = {shape: [f"{shape}_{axis}" for axis in "xyz"] for shape in ("grid", "block")}
     blocks, threads = (
         pl.col(x).cast(pl.Int64) * pl.col(y) * pl.col(z) for x, y, z in sides.values()

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from overlace.analysis.study import study_of_program
 from overlace.errors import OverlaceError
 from overlace.formats.counters import is_counter_file
 from overlace.formats.detect import is_trace, read_trace
+from overlace.formats.recording import is_recording, read_recording
 from overlace.program.model import Program
 from overlace.program.workload import workload_program
 from overlace.program.workload_file import is_workload, name_of, read_workload
@@ -37,7 +39,10 @@ def load(*sources: Source) -> Trace:
     """
     if not sources:
         raise OverlaceError("Give a trace to read.")
-    return merged([trace for source in sources for trace in _traces(source)])
+    trace = merged([trace for source in sources for trace in _traces(source)])
+    if len(sources) == 1 and isinstance(sources[0], str | os.PathLike):
+        trace = replace(trace, source=Path(sources[0]).absolute().name or trace.source)
+    return trace
 
 
 def _traces(source: Source) -> list[Trace]:
@@ -49,6 +54,8 @@ def _traces(source: Source) -> list[Trace]:
         raise OverlaceError(
             f"A source is a path, a Trace or a workload's dict, not {type(source).__name__}."
         )
+    if is_recording(Path(source)):
+        return read_recording(Path(source))
     return [read_trace(path) for path in _files(Path(source))]
 
 
@@ -67,6 +74,8 @@ def workload_of(source: Source) -> tuple[Program, str] | None:
 
 
 def _files(path: Path) -> list[Path]:
+    if is_recording(path):
+        return sorted(path.rglob("*"))
     if not path.is_dir():
         return [path]
     files = [entry for entry in path.iterdir() if entry.is_file() and is_trace(entry)]

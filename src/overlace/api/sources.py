@@ -9,6 +9,7 @@ from overlace.analysis.study import Study, study, study_of_program
 from overlace.api.load import Source, load, workload_of
 from overlace.errors import OverlaceError
 from overlace.formats.counters import read_counters
+from overlace.formats.recording_extras import recorded_counters
 from overlace.program.counter_matching import with_counter_file
 from overlace.trace.tables import Trace
 
@@ -21,9 +22,16 @@ def studied_sources(
     """Return the bare trace where it has no device work to study."""
     counted = None if counters is None else read_counters(Path(counters))
     studied = _studied(sources, wanted_range)
-    if counted is None or not isinstance(studied, Study):
+    if not isinstance(studied, Study):
         return studied
-    program = with_counter_file(studied.program, counted)
+    if counted is None and not (counted := recorded_counters(studied.trace)):
+        return studied
+    try:
+        program = with_counter_file(studied.program, counted)
+    except OverlaceError:
+        if counters is not None:
+            raise
+        return studied  # The recording's own counters are other ones than the model uses.
     trace = replace(studied.trace, notes=tuple(dict.fromkeys(studied.trace.notes + program.notes)))
     return replace(studied, trace=trace, timeline=replace(studied.timeline, program=program))
 

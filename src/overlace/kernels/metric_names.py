@@ -1,129 +1,16 @@
-"""The one table from nvprof's and Nsight Compute's metric names to our counts.
-
-It lists plain counts only. Throughputs, cycles, utilisations and stall shares contain the measured
-time, so a model that read them would predict nothing.
-"""
+"""Turns a profiler's metrics into our counts."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from overlace.kernels.counts import COUNTS, Launches
+from overlace.kernels.metric_table import OPTIONAL, QUOTIENTS, SOURCES, Sum
 from overlace.trace.arrays import Floats
 
-Sum = Mapping[str, float]  # Metrics, each with its weight.
-
-_SECTOR_BYTES = 32
-
-
-def _operations(**weights: float) -> Sum:
-    return {f"smsp__sass_thread_inst_executed_op_{op}_pred_on.sum": w for op, w in weights.items()}
-
-
-def _sectors(*names: str) -> Sum:
-    return dict.fromkeys(names, _SECTOR_BYTES)
-
-
-def _each(*names: str) -> tuple[Sum, ...]:
-    return tuple({name: 1} for name in names)
-
-
-# For each count, the sums that give it. The first is the one to ask of Nsight Compute.
-_SOURCES: Mapping[str, tuple[Sum, ...]] = {
-    "warp_instructions": _each("smsp__inst_executed.sum", "inst_executed"),
-    "instructions_per_warp": _each("smsp__average_inst_executed_per_warp.ratio", "inst_per_warp"),
-    "branch_instructions": _each("smsp__inst_executed_op_branch.sum", "cf_executed"),
-    "tensor_instructions": _each(
-        "smsp__inst_executed_pipe_tensor.sum", "smsp__inst_executed_pipe_tensor_op_hmma.sum"
-    ),
-    "load_requests": _each(
-        "smsp__inst_executed_op_global_ld.sum",
-        "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
-        "smsp__sass_inst_executed_op_global_ld.sum",
-        "inst_executed_global_loads",
-    ),
-    "store_requests": _each(
-        "smsp__inst_executed_op_global_st.sum",
-        "l1tex__t_requests_pipe_lsu_mem_global_op_st.sum",
-        "smsp__sass_inst_executed_op_global_st.sum",
-        "inst_executed_global_stores",
-    ),
-    "shared_transactions": (
-        {"l1tex__data_pipe_lsu_wavefronts_mem_shared.sum": 1},
-        {f"l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{op}.sum": 1 for op in ("ld", "st")},
-        {"shared_load_transactions": 1, "shared_store_transactions": 1},
-    ),
-    "active_lane_share": (
-        {"smsp__thread_inst_executed_per_inst_executed.ratio": 1 / 32},
-        {"warp_execution_efficiency": 1},
-    ),
-    "fp32_instructions": (
-        _operations(fadd=1, fmul=1, ffma=1),
-        _operations(fp32=1),
-        {"inst_fp_32": 1},
-    ),
-    "fp64_instructions": (
-        _operations(dadd=1, dmul=1, dfma=1),
-        _operations(fp64=1),
-        {"inst_fp_64": 1},
-    ),
-    "integer_instructions": (_operations(integer=1), {"inst_integer": 1}),
-    "special_instructions": (
-        {"smsp__inst_executed_pipe_xu.sum": 32},
-        {"flop_count_sp_special": 1},
-    ),
-    "fp16_flops": (_operations(hadd=1, hmul=1, hfma=2), {"flop_count_hp": 1}),
-    "fp32_flops": (_operations(fadd=1, fmul=1, ffma=2), {"flop_count_sp": 1}),
-    "fp64_flops": (_operations(dadd=1, dmul=1, dfma=2), {"flop_count_dp": 1}),
-    "tensor_flops": (
-        {f"smsp__ops_path_tensor_src_{kind}.sum": 1 for kind in ("fp16", "bf16_dst_fp32")},
-    ),
-    "l1_bytes": (
-        {"l1tex__t_bytes.sum": 1},
-        _sectors("l1tex__t_sectors.sum"),
-        _sectors(*(f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("ld", "st"))),
-        _sectors("tex_cache_transactions", "gst_transactions"),
-        _sectors("gld_transactions", "gst_transactions"),
-    ),
-    "l2_bytes": (
-        {"lts__t_bytes.sum": 1},
-        _sectors("lts__t_sectors.sum"),
-        _sectors("lts__t_sectors_op_read.sum", "lts__t_sectors_op_write.sum"),
-        _sectors("l2_read_transactions", "l2_write_transactions"),
-    ),
-    "l2_write_bytes": (_sectors("lts__t_sectors_op_write.sum"), _sectors("l2_write_transactions")),
-    "dram_bytes": (
-        {"dram__bytes_read.sum": 1, "dram__bytes_write.sum": 1},
-        {"dram__bytes.sum": 1},
-        _sectors("dram__sectors_read.sum", "dram__sectors_write.sum"),
-        {"dram_read_bytes": 1, "dram_write_bytes": 1},
-        _sectors("dram_read_transactions", "dram_write_transactions"),
-    ),
-    "dram_write_bytes": (
-        {"dram__bytes_write.sum": 1},
-        _sectors("dram__sectors_write.sum"),
-        {"dram_write_bytes": 1},
-        _sectors("dram_write_transactions"),
-    ),
-}
-# Counts that nvprof gives only as one metric over another.
-_QUOTIENTS = {
-    "load_requests": ("gld_transactions", "gld_transactions_per_request"),
-    "store_requests": ("gst_transactions", "gst_transactions_per_request"),
-}
-# The model loses little without these, and not every GPU can count them.
-_OPTIONAL = (
-    "branch_instructions",
-    "instructions_per_warp",
-    "tensor_flops",
-    "fp16_flops",
-    "active_lane_share",
-    "store_requests",
-)
-
-_KNOWN = {name for sums in _SOURCES.values() for weights in sums for name in weights} | {
-    name for pair in _QUOTIENTS.values() for name in pair
+_KNOWN = {name for sums in SOURCES.values() for weights in sums for name in weights} | {
+    name for pair in QUOTIENTS.values() for name in pair
 }
 
 
@@ -147,7 +34,7 @@ def counts_from_metrics(metrics: Mapping[str, Floats]) -> tuple[dict[str, Floats
         if is_count(name)
     }
     counts = {}
-    for count, sums in _SOURCES.items():
+    for count, sums in SOURCES.items():
         whole = [_sum(known, weights) for weights in sums if weights.keys() <= known.keys()]
         # A part of a sum, such as the reads without the writes, is better than nothing.
         partial = [_part(known, weights) for weights in sums if weights.keys() & known.keys()]
@@ -170,20 +57,13 @@ def _part(known: Mapping[str, Floats], weights: Sum) -> Floats:
 
 
 def _quotient(known: Mapping[str, Floats], count: str) -> list[Floats]:
-    if count not in _QUOTIENTS or not known.keys() >= set(_QUOTIENTS[count]):
+    if count not in QUOTIENTS or not known.keys() >= set(QUOTIENTS[count]):
         return []
-    first, second = (known[name] for name in _QUOTIENTS[count])
+    first, second = (known[name] for name in QUOTIENTS[count])
     return [first / np.where(second == 0, np.inf, second)]
 
 
 def missing_counts(launches: Launches) -> list[str]:
     """The counts that the model wants, and that some launch lacks."""
-    wanted = (count for count in COUNTS if count not in _OPTIONAL)
+    wanted = (count for count in COUNTS if count not in OPTIONAL)
     return [count for count in wanted if np.isnan(getattr(launches, count)).any()]
-
-
-def ncu_metrics(counts: Iterable[str] | None = None) -> list[str]:
-    """What to pass to `ncu --metrics` for these counts; by default, for all that are wanted."""
-    if counts is None:
-        counts = (count for count in COUNTS if count not in _OPTIONAL)
-    return list(dict.fromkeys(name for count in counts for name in _SOURCES[count][0]))

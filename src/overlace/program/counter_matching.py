@@ -6,7 +6,8 @@ from overlace.errors import OverlaceError
 from overlace.formats.counter_file import CounterFile
 from overlace.kernels.counts import Launches
 from overlace.kernels.launch_checks import contradictions
-from overlace.kernels.metric_names import counts_from_metrics, ncu_metrics
+from overlace.kernels.metric_names import counts_from_metrics
+from overlace.kernels.metric_table import ncu_metrics
 from overlace.program.counted import with_counts
 from overlace.program.model import Program
 from overlace.trace.arrays import NONE, filled, rows_in

@@ -279,6 +279,7 @@ class Program:
     # By row and resource: the share of it that a kernel uses when it runs alone.
     demands: Floats = field(default_factory=lambda: np.zeros((0, 1)))
     has_host_calls: bool = True
+    recorder_per_call_ns: int | None = None  # Where the recording states its own cost.
     knows_dependencies: bool = False  # Only a workload file states them all.
     notes: tuple[str, ...] = ()  # What the changes made so far assumed.
 
@@ -301,6 +302,10 @@ class Program:
         calls = self.calls
         launches = (calls.kind == CallKind.LAUNCH) & flags_at(self.ops.call, len(calls))
         return launches & (calls.cost_ns + calls.return_ns > _FIRST_LAUNCH_NS)
+
+    @property
+    def uses_opencl(self) -> bool:
+        return any(name.startswith("clEnqueue") for name in self.call_names)
 
     @property
     def call_process(self) -> Ints:

@@ -9,8 +9,6 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from overlace.errors import OverlaceError
 from overlace.files import replacing
 
@@ -39,7 +37,8 @@ def built_collector(collector: str, flags: Sequence[str] = ()) -> Path:
     # Machines that share a home folder may differ in their processor or C library.
     recipe = repr((_FLAGS, list(flags), platform.machine(), platform.libc_ver())).encode()
     digest = hashlib.sha256(recipe + b"".join(file.read_bytes() for file in files)).hexdigest()
-    library = user_cache_path("overlace") / f"{collector}-{digest[:16]}.so"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    library = cache / "overlace" / f"{collector}-{digest[:16]}.so"
     if not library.exists():
         _compile(collector, flags, library)
     return library

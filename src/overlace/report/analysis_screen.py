@@ -115,6 +115,7 @@ def _time_lines(result: Analysis) -> Iterator[RenderableType]:
         ("Idle because   ", tables.idle_shares(result)),
         ("No overlap     ", tables.no_overlap_costs(result)),
         ("Critical path  ", tables.path_shares(result)),
+        ("Energy         ", tables.energy(result, 4)),
     ):
         if shares:
             yield hanging(lead, plain(shares), "bold")

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from overlace.report.results import Analysis
 from overlace.report.terminal import table
-from overlace.units import format_bytes, format_flops, format_ns, format_share
+from overlace.units import SECOND, format_bytes, format_flops, format_ns, format_share
 
 _CAUSES = {
     "host_late": "the host launches late",
@@ -95,6 +95,18 @@ def ranges(result: Analysis, count: int) -> Table | None:
     own = own.sort(idle + device, host, "name", descending=[True, True, False]).head(count)
     rows = [(n, *map(format_ns, times)) for n, *times in own.select("name", host, idle).rows()]
     return table(["Range", "host", "GPU idle"], rows) if rows else None
+
+
+def energy(result: Analysis, count: int) -> str:
+    """The measured energy over the span, and that of the ranges which used most."""
+    measured = result.devices.drop_nulls("energy_j")
+    if measured.is_empty():
+        return ""
+    power_w = (measured["energy_j"] / measured["span_ns"].clip(1) * SECOND).sum()
+    most = result.ranges.drop_nulls("energy_j").sort("energy_j", "name", descending=[True, False])
+    parts = [f"{name} {used_j:,.1f} J" for name, used_j in most.select("name", "energy_j").rows()]
+    whole = f"{measured['energy_j'].sum():,.1f} J at {power_w:,.0f} W"
+    return whole + f": {', '.join(parts[:count])}" * bool(parts)
 
 
 def _short_shapes(shapes: str | None) -> str:
@@ -191,6 +203,9 @@ def everything(result: Analysis, count: int) -> Iterator[Table]:
             ["Outlier", "time"],
             ((f"step@{o.index}: {o.cause}", format_ns(o.time_ns)) for o in outliers),
         )
+    if (by_energy := result.ranges.drop_nulls("energy_j")).height:
+        most = by_energy.sort("energy_j", descending=True).select("name", "energy_j").head(count)
+        yield table(["Range", "energy in all"], ((n, f"{j:,.2f} J") for n, j in most.rows()))
     yield from filter(None, (ranges(result, count), kernels(result, count)))
     if result.attribution is not None:
         yield attribution(result, 5 * count)

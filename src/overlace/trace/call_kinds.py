@@ -1,4 +1,4 @@
-"""What a CUDA or HIP call does, by its name."""
+"""What a CUDA, HIP or OpenCL call does, by its name."""
 
 import re
 from enum import IntEnum
@@ -32,7 +32,16 @@ SYNCS = (CallKind.SYNC_EVENT, CallKind.SYNC_STREAM, CallKind.SYNC_DEVICE)
 COPIES = (CallKind.COPY, CallKind.COPY_ASYNC)
 ALLOCATIONS = (CallKind.ALLOC, CallKind.FREE)
 
+ADDED_WAIT = "wait added by overlace"  # By the recorder's sync method.
+
 _PATTERNS = (
+    (CallKind.SYNC_STREAM, f"^(clFinish|{ADDED_WAIT})$"),
+    (CallKind.SYNC_EVENT, r"^clWaitForEvents"),
+    (CallKind.LAUNCH, r"^clEnqueue(NDRange|Task|Fill|SVMMemFill)"),
+    (CallKind.COPY_ASYNC, r"^clEnqueue(Read|Write|Copy|Map|Unmap|Migrate|SVM)"),
+    (CallKind.ALLOC, r"^clCreateBuffer"),
+    (CallKind.LOAD, r"^clBuildProgram"),
+    (CallKind.OTHER, r"^MPI_"),
     (CallKind.GRAPH_LAUNCH, r"GraphLaunch"),
     (CallKind.OTHER, r"Graph|LaunchHostFunc|(Alloc|Malloc|Free)\w*Async"),
     (CallKind.LAUNCH, r"Launch|Memset"),

@@ -37,6 +37,8 @@ def link(trace: Trace) -> Linked:
     launched = rows_in(trace.activities.select(key).drop_nulls().unique(), trace.calls) != NONE
     kind = np.array([call_kind(one) for one in names], dtype=np.int64)[name]
     kind[launched & (kind < CallKind.LAUNCH)] = CallKind.LAUNCH
+    is_blocking = trace.calls["is_blocking"].fill_null(False).to_numpy()
+    kind[is_blocking & (kind == CallKind.COPY_ASYNC)] = CallKind.COPY
     calls = trace.calls.with_columns(kind=kind)
     is_notable = pl.col("end_ns") - pl.col("start_ns") >= _NOTABLE_CALL_NS
     calls = calls.filter((pl.col("kind") != CallKind.OTHER) | is_notable)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 import polars as pl
 
@@ -19,11 +20,14 @@ def merged(traces: Sequence[Trace]) -> Trace:
     parts = [_renumbered(t, k, None if are_distinct else k) for k, t in enumerate(traces)]
     tables = {name: pl.concat([getattr(part, name) for part in parts]) for name in TABLES}
     tables["activities"] = tables["activities"].sort("start_ns", "end_ns", maintain_order=True)
+    overheads_ns = [t.overhead_per_call_ns for t in traces if t.overhead_per_call_ns is not None]
     note = "Each rank is simulated by itself, on its own file's clock."
     return Trace(
         source=f"{traces[0].source} and {len(traces) - 1} more",
         profiler=" and ".join(dict.fromkeys(trace.profiler for trace in traces)),
         devices=tuple(device for part in parts for device in part.devices),
+        states_waits=all(trace.states_waits for trace in traces),
+        overhead_per_call_ns=round(median(overheads_ns)) if overheads_ns else None,
         time_resolution_ns=max(trace.time_resolution_ns for trace in traces),
         notes=(*dict.fromkeys(n for trace in traces for n in trace.notes), note),
         **tables,

@@ -3,8 +3,9 @@
 Null stands for what a file does not say. A correlation is unique only within its process.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import IntEnum
+from typing import Any
 
 import polars as pl
 
@@ -183,6 +184,11 @@ class DeviceInfo:
     copy_engines: int | None = None
     uuid: str | None = None
 
+    @property
+    def figures(self) -> dict[str, Any]:
+        """What describes the model of GPU, and not this one's place."""
+        return {k: v for k, v in asdict(self).items() if k not in ("index", "rank", "uuid")}
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trace:
@@ -199,6 +205,7 @@ class Trace:
     power: pl.DataFrame = field(default_factory=POWER.to_frame)
     counters: pl.DataFrame = field(default_factory=COUNTERS.to_frame)
     devices: tuple[DeviceInfo, ...] = ()
+    states_waits: bool = False  # `dependencies` holds every wait for an event.
     overhead_per_call_ns: int | None = None  # The recorder's own, where it measured that.
     time_resolution_ns: int = 1  # How finely the file gives start times.
     notes: tuple[str, ...] = ()

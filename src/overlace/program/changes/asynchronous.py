@@ -91,7 +91,8 @@ class Asynchronous(Change):
         read_backs = downloads.sum() / program.repetitions
         return Explanation(
             title=(
-                f"not waiting for {counted(max(read_backs, 1), 'download')}{per_step(program)}, as in .item()"
+                f"not waiting for {counted(max(read_backs, 1), 'download')}{per_step(program)}"
+                + ", as in .item()" * (not program.uses_opencl)
                 if self.after_downloads
                 else "Drop the waits that only the device needs"
             ),

@@ -112,13 +112,15 @@ class Graph(PlainChange):
             if with_pytorch
             else "Capture it once with cudaStreamBeginCapture, and replay it with cudaGraphLaunch."
         )
+        graph = "command buffer" if program.uses_opencl else "CUDA graph"
+        if program.uses_opencl:
+            how = "Record it once with cl_khr_command_buffer, if your driver has that extension."
         if graphs > 1:
             how += f" Split it at {', '.join(splits) or 'long stretches of host work'}."
         elif splits:
             how += f" Leave out {', '.join(splits)}."
         return Explanation(
-            title=f"Launch {what} as "
-            + ("a CUDA graph" if graphs == 1 else f"{graphs} CUDA graphs"),
+            title=f"Launch {what} as " + (f"a {graph}" if graphs == 1 else f"{graphs} {graph}s"),
             why=(
                 f"The host spends {format_ns(host_ns / count)}{per_step(program)} on "
                 f"{counted(launches / count, 'launch', 'launches')}, and a graph needs one."

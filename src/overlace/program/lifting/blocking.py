@@ -4,7 +4,7 @@ import numpy as np
 
 from overlace.program.lifting.recorded import Recorded
 from overlace.program.model import PAGEABLE, Edges, Waits
-from overlace.trace.arrays import LONG_AGO, NONE, Flags, Ints, at, ints, max_by
+from overlace.trace.arrays import LONG_AGO, NONE, Flags, Ints, at, flags_at, ints, max_by
 from overlace.trace.call_kinds import COPIES, SYNCS, CallKind
 from overlace.trace.tables import Kind
 from overlace.units import US
@@ -25,21 +25,27 @@ def blocking_copies(recorded: Recorded) -> Flags:
     waited = ops.stream_free_ns > at(calls.start_ns, ops.call) + 2 * _CLOCKS_APART_NS
     is_unstaged = (ops.kind == Kind.H2D) & (ops.bytes >= 0) & (ops.bytes <= _UNSTAGED_BYTES)
     is_unstaged &= (call_kind == CallKind.COPY_ASYNC) & ~waited
-    is_hip = at(
-        recorded.call_table["name"].str.starts_with("hip").fill_null(False).to_numpy(),
-        ops.call,
-        False,
+    is_hip, is_told_to = (
+        at(column.fill_null(False).to_numpy(), ops.call, False)
+        for column in (
+            recorded.call_table["name"].str.starts_with("hip"),
+            recorded.call_table["is_blocking"],
+        )
     )
     stays_on_device = np.isin(ops.kind, (Kind.D2D, Kind.P2P)) & ~is_hip & ~waited
     is_synchronous = (call_kind == CallKind.COPY) & ~stays_on_device
     return np.isin(call_kind, COPIES) & (
-        (is_pageable & ~is_unstaged & (ops.start_ns <= return_ns))
+        is_told_to
+        | (is_pageable & ~is_unstaged & (ops.start_ns <= return_ns))
         | (is_synchronous & (ops.end_ns <= return_ns + _CLOCKS_APART_NS))
     )
 
 
 def find_waits(recorded: Recorded, is_blocking: Flags, edges: Edges) -> Waits:
-    waits = _of_synchronisations(recorded)
+    stated = Waits.of(*recorded.stated_waits(recorded.call_table))
+    stated = stated.take(np.isin(recorded.calls.kind[stated.call], SYNCS))
+    waits = _of_synchronisations(recorded, flags_at(stated.call, len(recorded.calls)))
+    waits = waits.extended(stated)
     waits = waits.extended(_of_unexplained_returns(recorded, waits))
     return waits.extended(_of_copies(recorded, is_blocking, edges))
 
@@ -49,10 +55,12 @@ def released_ns(recorded: Recorded, waits: Waits) -> Ints:
     return max_by(waits.call, recorded.ops.end_ns[waits.op], len(recorded.calls))
 
 
-def _of_synchronisations(recorded: Recorded) -> Waits:
+def _of_synchronisations(recorded: Recorded, is_stated: Flags) -> Waits:
     """A synchronisation waits for the streams' last operations that had ended by its return."""
     ops = recorded.ops
-    rows = np.flatnonzero(np.isin(recorded.calls.kind, (*WAITING_KINDS, CallKind.FREE)))
+    rows = np.flatnonzero(
+        np.isin(recorded.calls.kind, (*WAITING_KINDS, CallKind.FREE)) & ~is_stated
+    )
     syncs = recorded.calls.take(rows)
     has_event = (syncs.event_stream != NONE) & (syncs.event_call != NONE)
     order = np.where(has_event, at(recorded.calls.order, syncs.event_call), syncs.order)

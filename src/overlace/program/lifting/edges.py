@@ -29,7 +29,8 @@ _NEIGHBOURS = 4
 
 def find_edges(recorded: Recorded, launched_ns: Ints) -> tuple[Edges, Flags]:
     """Also flags those that only timing suggests. `launched_ns` is when each launch had arrived."""
-    edges = _from_wait_calls(recorded).extended(_from_default_stream(recorded))
+    edges = _stated(recorded) if recorded.states_waits else _from_wait_calls(recorded)
+    edges = edges.extended(_from_default_stream(recorded))
     known_count = len(edges)
     for infer in (_from_late_starts, _from_waits_for_room):
         ready_ns = np.maximum(launched_ns, recorded.ops.stream_free_ns)
@@ -60,6 +61,11 @@ def _edges(recorded: Recorded, before: Ints, after: Ints, is_inferred: Flags | b
         (ops.stream[edges.before] != ops.stream[edges.after])
         & (ops.start_ns[edges.before] < ops.start_ns[edges.after])
     )
+
+
+def _stated(recorded: Recorded) -> Edges:
+    after, before = recorded.stated_waits(recorded.op_table)
+    return _edges(recorded, before, after, is_inferred=False)
 
 
 def _from_wait_calls(recorded: Recorded) -> Edges:

@@ -1,6 +1,6 @@
 """Joins the rules of lifting."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -120,6 +120,7 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
         op_names=op_names,
         call_names=call_names,
         span_names=span_names,
+        recorder_per_call_ns=linked.trace.overhead_per_call_ns,
         has_host_calls=any(
             call_names[i] != IMPLIED_LAUNCH for i in _launch_names(call_name, ops.call)
         ),
@@ -161,8 +162,7 @@ def _hardware(trace: Trace, recorded: Recorded) -> tuple[tuple[Gpu, ...], Stream
     used = recorded.streams.select("rank", "device").unique().sort("rank", "device")
     gpus = []
     for rank, index in used.iter_rows():
-        reported = asdict(trace.device_info(rank, index))
-        del reported["rank"], reported["index"], reported["uuid"]
+        reported = trace.device_info(rank, index).figures
         gpus.append(Gpu(rank=rank, index=index, device=describe_device(**reported)))
     streams = Streams(
         gpu=rows_in(used, recorded.streams),

@@ -68,6 +68,9 @@ class Recorded:
     call_table: pl.DataFrame
     streams: pl.DataFrame
     threads: pl.DataFrame
+    # The trace's dependencies, with each awaited launch's last operations as `op`.
+    awaited: pl.DataFrame
+    states_waits: bool
     tolerance_ns: int  # How far apart two times can be that may be equal.
 
     @cached_property
@@ -87,6 +90,12 @@ class Recorded:
         first = filled(len(self.calls) + 1)
         first[self.ops.call[by_start]] = by_start
         return first[:-1]
+
+    def stated_waits(self, table: pl.DataFrame) -> tuple[Ints, Ints]:
+        """Rows of the operations or the calls, and the operation that each waits for."""
+        keyed = table.select("process", "correlation").with_row_index("row")
+        pairs = self.awaited.join(keyed, on=("process", "correlation"), maintain_order="left_right")
+        return ints(pairs["row"]), ints(pairs["op"])
 
     @property
     def leads_its_call(self) -> Flags:
@@ -127,7 +136,21 @@ def gather(linked: Linked, steps: FoundSteps) -> Recorded:
         call_table=calls,
         streams=streams,
         threads=threads,
+        awaited=_awaited(trace.dependencies, op_table),
+        states_waits=trace.states_waits,
         tolerance_ns=max(trace.time_resolution_ns, 1000),
+    )
+
+
+def _awaited(dependencies: pl.DataFrame, op_table: pl.DataFrame) -> pl.DataFrame:
+    ops = op_table.select(
+        "process", "lane", after_correlation="correlation", op=pl.int_range(pl.len())
+    )
+    return (
+        dependencies.join(ops, on=("process", "after_correlation"))
+        .group_by("process", "correlation", "lane")
+        .agg(pl.col("op").max())
+        .sort("process", "correlation", "op")
     )
 
 

@@ -1,0 +1,56 @@
+"""overlace.record"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from overlace.errors import OverlaceError
+from overlace.recording.session import record_program
+from overlace.report.recording_report import Recording
+
+
+def record(
+    *command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+    output: str | os.PathLike[str] = "recording",
+    method: str = "callback",
+    counters: str | Sequence[str] | None = None,
+    power: bool = False,
+    mpi: bool | None = None,
+    force: bool = False,
+) -> Recording:
+    """Run an unmodified CUDA or OpenCL program, and record its device work into a folder.
+
+    The command is a list of words, or several arguments; no shell reads it. A program that fails
+    gives a result with its `status`. One that succeeds without device work raises. The result is a
+    source for `analyze`, `predict` and `load`.
+
+    >>> import sys, tempfile
+    >>> folder = tempfile.TemporaryDirectory()
+    >>> result = overlace.record([sys.executable, "examples/opencl_steps.py"], output=folder.name)
+    >>> overlace.load(result).activities.filter(kind="kernel").height
+    20
+    >>> folder.cleanup()
+    """
+    groups = ([part] if isinstance(part, str | os.PathLike) else part for part in command)
+    outcome = record_program(
+        [os.fspath(word) for group in groups for word in group],
+        Path(output),
+        method=method,
+        counters=counters if counters is None or isinstance(counters, str) else ",".join(counters),
+        power=power,
+        mpi=mpi,
+        force=force,
+    )
+    notes = outcome.notes
+    if outcome.operation_count == 0:
+        notes = ["The program did no GPU work, so nothing was recorded.", *notes]
+        if outcome.status == 0:
+            raise OverlaceError(" ".join(notes))
+    return Recording(
+        path=os.fspath(output),
+        method=method,
+        status=outcome.status,
+        ranks=outcome.ranks,
+        operation_count=outcome.operation_count,
+        notes=notes,
+    )

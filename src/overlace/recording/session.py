@@ -1,0 +1,151 @@
+"""Records one program: sets the collectors up, runs it, and says what came of that."""
+
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from overlace import progress
+from overlace.backends.base import UnavailableError
+from overlace.errors import OverlaceError, suggestion
+from overlace.formats.recording_layout import (
+    COUNTERS_FILE,
+    POWER_FILE,
+    Type,
+    event_files,
+    rank_folders,
+)
+from overlace.formats.recording_losses import losses
+from overlace.recording import counting, folder, process
+from overlace.recording.compiling import built_collector
+from overlace.recording.cupti import cuda_environment
+from overlace.recording.job import Place, place_in_job, starts_a_job
+from overlace.recording.power import PowerMeter
+
+METHODS = ("callback", "event", "sync")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    """Under MPI the last rank to end speaks for all, and the others have no counts."""
+
+    status: int
+    ranks: int
+    operation_count: int | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def record_program(
+    command: Sequence[str],
+    recording: Path,
+    *,
+    method: str,
+    counters: str | None,
+    power: bool,
+    mpi: bool | None,
+    force: bool,
+) -> Outcome:
+    in_job = place_in_job()
+    place = in_job or Place(0, 1)
+    _check(command, method)
+    folder.check_is_free(recording, place, force)
+    if counters is not None and place.ranks > 1:
+        raise OverlaceError(
+            "--counters needs a second run, which a rank cannot start by itself. Put the launcher "
+            "inside: overlace record --counters model -- mpirun -n 4 ./program"
+        )
+    ncu = None if counters is None else counting.ncu_command(counters)
+    meter = PowerMeter() if power else None
+    uses_mpi = (in_job is not None or starts_a_job(command)) if mpi is None else mpi
+    environment, without_cuda = _collectors(uses_mpi)
+
+    own = folder.begin(recording, place, {"method": method, "program": Path(command[0]).name})
+    environment |= {"OVERLACE_RECORDING": str(own.absolute()), "OVERLACE_METHOD": method}
+
+    def sample() -> None:
+        if meter:
+            meter.append_sample(own / POWER_FILE)
+
+    try:
+        status = process.run(command, os.environ | environment, sample)
+    except OverlaceError:
+        if place.ranks == 1:
+            folder.discard(recording)
+        raise
+    sample()
+    folder.end(own, status)
+    if not folder.is_last_to_end(recording, place):
+        return Outcome(status=status, ranks=place.ranks)
+
+    outcome = _closed(recording, status, place, without_cuda)
+    if ncu and outcome.operation_count:
+        progress.report("Running the program again, to count under ncu", 0)
+        failure = "No counters were recorded, as the program failed." if status else None
+        if failure := failure or counting.count(ncu, command, own / COUNTERS_FILE):
+            outcome.notes.append(failure)
+    return outcome
+
+
+def _check(command: Sequence[str], method: str) -> None:
+    if sys.platform != "linux":
+        raise OverlaceError("Recording needs Linux. Elsewhere, analyze a trace of Nsight Systems.")
+    if method not in METHODS:
+        raise OverlaceError(
+            f'No method is called "{method}".{suggestion(method, METHODS)} '
+            f"The methods are {', '.join(METHODS)}."
+        )
+    if not command:
+        raise OverlaceError("Give a program to record, as in: overlace record -- ./program")
+    process.check_is_runnable(command[0])
+
+
+def _collectors(uses_mpi: bool) -> tuple[dict[str, str], str | None]:
+    """The variables that load the collectors, and why CUDA's is not among them."""
+
+    def added(variable: str, collector: str) -> dict[str, str]:
+        present = filter(None, [os.environ.get(variable)])
+        return {variable: ":".join([*present, str(built_collector(collector))])}
+
+    ranges = str(built_collector("ranges"))
+    environment = {"NVTX_INJECTION64_PATH": ranges, "OVERLACE_RANGES": ranges}
+    environment |= added("OPENCL_LAYERS", "opencl")
+    if uses_mpi:
+        environment |= added("LD_PRELOAD", "mpi")
+    try:
+        return environment | cuda_environment(), None
+    except UnavailableError as error:
+        return environment, str(error)
+
+
+def _closed(recording: Path, status: int, place: Place, without_cuda: str | None) -> Outcome:
+    operation_count, ranks, files = 0, set(), []
+    for own in rank_folders(recording):
+        for file in event_files(own):
+            operation_count += file.count_of(Type.ACTIVITY)
+            ranks.add(file.header["rank"])
+            files.append(file)
+    notes = losses(files)
+    if operation_count:
+        folder.keep(recording)
+    else:
+        folder.discard(recording)
+        notes = notes or [
+            _why_empty(any(f.collector in ("cuda", "opencl") for f in files), without_cuda)
+        ]
+    return Outcome(
+        status=status,
+        ranks=place.ranks if place.ranks > 1 else max(len(ranks - {-1}), 1),
+        operation_count=operation_count,
+        notes=notes,
+    )
+
+
+def _why_empty(saw_calls: bool, without_cuda: str | None) -> str:
+    if saw_calls:
+        return "It opened a device, but launched no kernel or copy there."
+    return (
+        "It made no CUDA or OpenCL call that overlace could see. Check that it uses the GPU, and "
+        "that it passes its environment on to the process that does. An OpenCL program needs a "
+        "loader with layers (ocl-icd 2.3, or Khronos's since 2021)."
+    ) + (f" CUDA was not recorded: {without_cuda}" if without_cuda else "")
