@@ -8,7 +8,8 @@ import polars as pl
 from overlace.api.kernel_inputs import KernelInputs
 from overlace.hardware.device import Device
 from overlace.kernels.clocks import Clocks
-from overlace.kernels.metric_names import missing_counts, ncu_metrics
+from overlace.kernels.metric_names import missing_counts
+from overlace.kernels.metric_table import ncu_metrics
 from overlace.kernels.power import is_power_fitted
 
 _WITH_THE_COUNTS = (
@@ -39,6 +40,7 @@ def notes_on(
     inputs: KernelInputs, kernels: pl.DataFrame, missing: list[str], clocks: Clocks
 ) -> Iterator[str]:
     is_timed = kernels["predicted_ns"].is_not_null()
+    yield from inputs.device.caveats
     if inputs.kind != "source":
         yield from _missing_counts(inputs, kernels, missing)
         yield from _missing_shapes(inputs)
