@@ -10,13 +10,14 @@ import overlace
 from overlace.recording.session import METHODS
 
 ROUNDS = 15
-LONG_KERNEL_NS = 100_000
+SYNC_SHARE = 10  # The sync method is so slow that it gets fewer launches.
 
 
 def run(program: Path, launches: int, rounds: int, method: str | None) -> tuple[float, float]:
     """A launch's time in nanoseconds, and the program's peak memory in MiB."""
     recorder = [sys.executable, "-m", "overlace", "record", "-o", program.with_name("recording")]
     command = [*recorder, "--force", "--method", method] if method else []
+    launches //= SYNC_SHARE if method == "sync" else 1
     printed = subprocess.run(
         [*command, program, str(launches), str(rounds)], capture_output=True, check=True
     ).stdout.split()
@@ -28,8 +29,13 @@ def main() -> None:
         program = Path(folder, "kernel_loop")
         source = Path(__file__).with_name("kernel_loop.c")
         subprocess.run(["cc", "-O2", source, "-o", program, "-lOpenCL"], check=True)
-        long_rounds = round(1e6 * LONG_KERNEL_NS / run(program, 100, 10**6, None)[0])
-        for label, launches, rounds in (("tiny", 40_000, 0), ("100 µs", 2000, long_rounds)):
+        round_ns = run(program, 100, 10**6, None)[0] / 1e6
+        for label, launches, kernel_ns in (
+            ("empty", 30_000, 0),
+            ("10 µs", 10_000, 10_000),
+            ("100 µs", 1500, 100_000),
+        ):
+            rounds = round(kernel_ns / round_ns)
             # The methods take turns, and each is set against the plain run of its own round.
             times_ns = [
                 {method: run(program, launches, rounds, method)[0] for method in (None, *METHODS)}
@@ -44,7 +50,7 @@ def main() -> None:
             peaks_mib = [run(program, launches, 0, method)[1] for launches in (10**4, 10**6)]
             trace = overlace.load(program.with_name("recording"))
             print(
-                f"{method}: {peaks_mib[0]:.1f} MiB after 10,000 launches, {peaks_mib[1]:.1f} after "
+                f"{method}: {peaks_mib[0]:.1f} MiB after a short run, {peaks_mib[1]:.1f} after "
                 f"{trace.activities.height:,}; states {trace.overhead_per_call_ns} ns a call"
             )
 

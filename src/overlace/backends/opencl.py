@@ -178,6 +178,10 @@ class OpenClBackend:
             # pyopencl wraps the compiler's log in lines of its own.
             log = str(error).partition("Build on ")[2].partition("\n")[2] or str(error)
             lines = [line for line in log.partition("(options:")[0].splitlines() if line.strip()]
+            if "unknown target CPU" in log:
+                lines.append(
+                    "This PoCL is older than the CPU. Install your system's pocl-opencl-icd."
+                )
             message = "\n".join([f"{source} does not compile:", *lines[:_MOST_MESSAGE_LINES]])
             raise CompileError(message) from error
 

@@ -1,5 +1,6 @@
 """What NVIDIA's profilers have in common, since they all take their records from CUPTI."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import polars as pl
@@ -46,7 +47,7 @@ _NO_ID = 2**32 - 1
 _PINNED = {"Pageable": False, "Pinned": True}
 
 
-def decoded(column: str, names: dict[int, str]) -> pl.Expr:
+def decoded(column: str, names: Mapping[int, str | None]) -> pl.Expr:
     return pl.col(column).replace_strict(names, default=None, return_dtype=pl.String)
 
 

@@ -79,13 +79,10 @@ def devices_of(file: EventFile, rank: int) -> list[DeviceInfo]:
 
 def _frame(file: EventFile, wanted: Type) -> pl.DataFrame:
     records = file.of_type(wanted)
-    names = pl.Series(
-        [None, *(file.texts.get(n + 1) for n in range(len(file.texts)))], dtype=pl.String
-    )
     frame = pl.DataFrame({name: np.ascontiguousarray(records[name]) for name in RECORD.names or ()})
     return frame.with_columns(
         *(pl.when(pl.col(name) != UNKNOWN).then(name) for name in _MAY_BE_UNKNOWN),
-        name=names.gather(np.where(records["name"] < len(names), records["name"], 0)),
+        name=cupti.decoded("name", file.texts | {0: None}),
     )
 
 
@@ -94,8 +91,20 @@ def _has(flag: Flag) -> pl.Expr:
 
 
 def _calls(file: EventFile) -> pl.DataFrame:
-    calls = _frame(file, Type.CALL).select(
-        "name", "thread", "start_ns", "end_ns", "correlation", "device", "stream", "event", "flags"
+    calls = (
+        _frame(file, Type.CALL)
+        .sort("correlation", maintain_order=True)
+        .select(
+            "name",
+            "thread",
+            "start_ns",
+            "end_ns",
+            "correlation",
+            "device",
+            "stream",
+            "event",
+            "flags",
+        )
     )
     targets = _frame(file, Type.TARGET).select("correlation", "device", "stream", "event")
     targets = targets.group_by("correlation").agg(pl.all().drop_nulls().first())

@@ -45,6 +45,7 @@ class Flag(IntFlag):
     BLOCKING = 2
     ADDED = 4
     MARKER = 8
+    LAUNCH = 16
 
 
 def _fields(*groups: tuple[str, str]) -> np.dtype[np.void]:
@@ -90,6 +91,12 @@ class EventFile:
 
     def of_type(self, wanted: Type) -> NDArray[np.void]:
         return np.asarray(self.records[self.types == wanted])
+
+    @property
+    def unfinished_count(self) -> int:
+        """Operations that were launched, and whose activity is missing."""
+        launches = (self.records["flags"][self.types == Type.CALL] & Flag.LAUNCH != 0).sum()
+        return max(self.header["pending"], int(launches) - self.count_of(Type.ACTIVITY), 0)
 
     def count_of(self, wanted: Type) -> int:
         return int((self.types == wanted).sum())

@@ -15,9 +15,9 @@ def losses(files: Sequence[EventFile]) -> list[str]:
         notes.append(f"The recording stopped early, and the program went on: {os.strerror(error)}.")
     if dropped := sum(file.header["dropped"] for file in files):
         notes.append(f"{counted(dropped, 'record was', 'records were')} dropped.")
-    if pending := sum(max(file.header["pending"], 0) for file in files):
+    if pending := sum(file.unfinished_count for file in files):
         what = counted(pending, "operation was", "operations were")
-        notes.append(f"{what} not over when the program ended: left out.")
+        notes.append(f"{what} not over when the recording ended: left out.")
     return list(dict.fromkeys(notes))
 
 

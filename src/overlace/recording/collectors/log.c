@@ -19,7 +19,11 @@
 #include <unistd.h>
 
 #define CHUNK_RECORDS 2048 /* Their bytes are a multiple of every page size. */
+#define WINDOW_CHUNKS 256  /* Mapped at once, so that a long run takes few mappings. */
+#define LATE_CHUNKS 2      /* How far behind a thread may write, which brings a page back. */
+#define BLOCK_RECORDS 32   /* A thread takes this many places, and fills them without the lock. */
 #define CHUNK_BYTES (CHUNK_RECORDS * sizeof(struct record))
+#define POPULATE_WRITE 23  /* madvise's, which older headers lack. */
 #define TEXT_OFFSET offsetof(struct record, thread)
 #define TEXT_BYTES (sizeof(struct record) - TEXT_OFFSET)
 #define LONGEST_TEXT 16384
@@ -52,11 +56,11 @@ static struct {
     struct record *chunk;
     size_t chunks, used;
     uint32_t texts;
-    struct { uint64_t hash; uint32_t number; } remembered[REMEMBERED_TEXTS];
+    struct text { uint64_t hash; uint32_t number; } remembered[REMEMBERED_TEXTS];
 } file;
 static char folder[PATH_MAX - 100];
 static enum method method;
-static __thread uint32_t thread_id;
+static __thread struct { uint32_t id; struct record *next, *end; } thread;
 
 static uint64_t hash_of(const char *text, size_t length) {
     uint64_t hash = 14695981039346656037u; /* FNV-1a */
@@ -90,15 +94,21 @@ static int map_next_chunk(void) {
     int descriptor = open(file.path, O_RDWR | O_CLOEXEC), error;
     if (descriptor < 0) return errno;
     while ((error = posix_fallocate(descriptor, offset, CHUNK_BYTES)) == EINTR) continue;
-    void *chunk = MAP_FAILED;
-    if (!error) {
-        int sharing = MAP_SHARED | MAP_POPULATE;
-        chunk = mmap(NULL, CHUNK_BYTES, PROT_READ | PROT_WRITE, sharing, descriptor, offset);
+    struct record *chunk = NULL;
+    if (!error && file.chunks % WINDOW_CHUNKS) {
+        chunk = file.chunk + CHUNK_RECORDS;
+    } else if (!error) {
+        size_t size = WINDOW_CHUNKS * CHUNK_BYTES;
+        chunk = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, offset);
         if (chunk == MAP_FAILED) error = errno;
     }
     close(descriptor);
     if (error) return error;
-    if (file.chunks > 1) munmap(file.chunk, CHUNK_BYTES); /* The first holds the header. */
+    /* The file keeps what leaves memory, and a thread with places left there can still write. */
+    size_t behind = file.chunks ? (file.chunks - 1) % WINDOW_CHUNKS : 0;
+    if (behind > LATE_CHUNKS) behind = LATE_CHUNKS;
+    if (file.chunk) madvise(file.chunk - behind * CHUNK_RECORDS, (behind + 1) * CHUNK_BYTES, MADV_DONTNEED);
+    madvise(chunk, CHUNK_BYTES, POPULATE_WRITE);
     file.chunk = chunk;
     file.chunks++;
     file.used = 0;
@@ -121,7 +131,8 @@ static void open_file(void) {
                 folder, strerror(error));
         return;
     }
-    file.header = (struct header *)&file.chunk[file.used++];
+    file.header = (struct header *)file.chunk;
+    file.used = BLOCK_RECORDS;
     *file.header = (struct header){
         .magic = {'O', 'V', 'E', 'R', 'L', 'A', 'C', 'E'},
         .format = LOG_FORMAT,
@@ -146,24 +157,33 @@ static void leave(int kept) {
     errno = kept;
 }
 
-static void append(const struct record *record) {
-    if (!file.header) return;
+/* Under the lock. */
+static bool take_block(void) {
+    if (!file.header) return false;
     if (file.used == CHUNK_RECORDS && !file.header->stopped_by)
         file.header->stopped_by = map_next_chunk();
-    if (file.header->stopped_by) {
-        file.header->dropped++;
-        return;
-    }
-    /* The type goes last, so a record that kill -9 cuts short reads as unwritten. */
-    struct record *slot = &file.chunk[file.used++];
+    if (file.header->stopped_by) return file.header->dropped++, false;
+    thread.next = file.chunk + file.used;
+    thread.end = thread.next + BLOCK_RECORDS;
+    file.used += BLOCK_RECORDS;
+    return true;
+}
+
+/* The type goes last, so a record that kill -9 cuts short reads as unwritten. */
+static void put(const struct record *record) {
+    struct record *slot = thread.next++;
     memcpy((char *)slot + 1, (const char *)record + 1, sizeof *record - 1);
     __atomic_store_n(&slot->type, record->type, __ATOMIC_RELEASE);
 }
 
 void log_append(const struct record *record) {
-    int kept = enter();
-    append(record);
-    leave(kept);
+    if (thread.next == thread.end) {
+        int kept = enter();
+        bool has_room = take_block();
+        leave(kept);
+        if (!has_room) return;
+    }
+    put(record);
 }
 
 /* A text that was pushed out of the table is written again, which keeps memory flat. */
@@ -171,19 +191,23 @@ uint32_t log_text(const char *text) {
     if (!text) return 0;
     size_t length = strnlen(text, LONGEST_TEXT);
     uint64_t hash = hash_of(text, length);
+    struct text *known = &file.remembered[hash % REMEMBERED_TEXTS];
+    /* Numbers never repeat, so an unchanged one shows that the hash in between was its own. */
+    uint32_t number = __atomic_load_n(&known->number, __ATOMIC_ACQUIRE);
+    if (number && __atomic_load_n(&known->hash, __ATOMIC_ACQUIRE) == hash &&
+        __atomic_load_n(&known->number, __ATOMIC_ACQUIRE) == number)
+        return number;
     int kept = enter();
-    __typeof__(*file.remembered) *known = &file.remembered[hash % REMEMBERED_TEXTS];
-    if (known->hash != hash) {
-        known->hash = hash;
-        known->number = ++file.texts;
-        for (size_t done = 0; done < length; done += TEXT_BYTES) {
-            struct record piece = {.type = RECORD_TEXT, .name = known->number};
-            size_t left = length - done;
-            memcpy((char *)&piece + TEXT_OFFSET, text + done, left < TEXT_BYTES ? left : TEXT_BYTES);
-            append(&piece);
-        }
+    number = ++file.texts;
+    for (size_t done = 0; done < length; done += TEXT_BYTES) {
+        struct record piece = {.type = RECORD_TEXT, .name = number};
+        size_t left = length - done;
+        memcpy((char *)&piece + TEXT_OFFSET, text + done, left < TEXT_BYTES ? left : TEXT_BYTES);
+        if (thread.next != thread.end || take_block()) put(&piece);
     }
-    uint32_t number = known->number;
+    __atomic_store_n(&known->number, 0, __ATOMIC_RELEASE);
+    __atomic_store_n(&known->hash, hash, __ATOMIC_RELEASE);
+    __atomic_store_n(&known->number, number, __ATOMIC_RELEASE);
     leave(kept);
     return number;
 }
@@ -221,8 +245,8 @@ void log_rank(int rank) {
 enum method recording_method(void) { return method; }
 
 uint32_t this_thread(void) {
-    if (!thread_id) thread_id = (uint32_t)syscall(SYS_gettid);
-    return thread_id;
+    if (!thread.id) thread.id = (uint32_t)syscall(SYS_gettid);
+    return thread.id;
 }
 
 int64_t next_correlation(void) {
@@ -240,10 +264,10 @@ static void *repeat(void *work) {
 
 void repeat_in_background(void (*work)(void)) {
     sigset_t all, before;
-    pthread_t thread;
+    pthread_t started;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (!pthread_create(&thread, NULL, repeat, (void *)work)) pthread_detach(thread);
+    if (!pthread_create(&started, NULL, repeat, (void *)work)) pthread_detach(started);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
@@ -252,10 +276,8 @@ static void before_fork(void) { pthread_mutex_lock(&lock); }
 static void in_parent(void) { pthread_mutex_unlock(&lock); }
 
 static void in_child(void) {
-    if (file.chunks > 1) munmap(file.chunk, CHUNK_BYTES);
-    if (file.header) munmap(file.header, CHUNK_BYTES);
     if (file.is_tried) memset(&file, 0, sizeof file);
-    thread_id = 0;
+    memset(&thread, 0, sizeof thread);
     pthread_mutex_unlock(&lock);
 }
 

@@ -63,6 +63,7 @@ enum flag {
     FLAG_BLOCKING = 2,     /* A call was asked to return only when its work is done. */
     FLAG_ADDED = 4,        /* A wait that the sync method added, with its device and stream. */
     FLAG_MARKER = 8,       /* A call that joins its stream, and does no work there. */
+    FLAG_LAUNCH = 16,      /* A call that one activity is to follow. Saves calling log_pending. */
 };
 
 /* Numbers that are not known hold UNKNOWN, or 0 where they are unsigned. */

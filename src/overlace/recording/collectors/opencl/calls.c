@@ -1,7 +1,7 @@
 /* Logs host calls, and what they wait for. */
 #include "layer.h"
 
-#define OVERHEAD_SAMPLED_EVERY 7 /* Prime, so that it falls in step with few loops. */
+#define OVERHEAD_SAMPLED_EVERY 17/* Prime, so that it falls in step with few loops. */
 #define PREEMPTED_NS 20000       /* A longer sample measures the scheduler. */
 
 struct record begun_call(const char *name) {
@@ -53,11 +53,13 @@ cl_int end_operation(struct operation *operation, cl_int status) {
     cl_event event = operation->own_event;
     if (status != CL_SUCCESS) return status;
     if (operation->event) call->event = (int64_t)(uintptr_t)event;
+    bool does_work = event && operation->queue && !(call->flags & FLAG_MARKER);
+    if (does_work) call->flags |= FLAG_LAUNCH;
     end_call(call);
     log_awaits(call->correlation, operation->wait_count, operation->waits);
     if (operation->event) *operation->event = event;
     int64_t waited_ns = 0;
-    if (event && operation->queue && !(call->flags & FLAG_MARKER)) {
+    if (does_work) {
         if (operation->event) next.clRetainEvent(event);
         waited_ns = time_operation(operation, event);
     } else if (event && !operation->event) {

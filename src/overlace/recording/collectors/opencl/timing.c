@@ -6,6 +6,7 @@
 #include "layer.h"
 
 #define CLOCK_LOGGED_EVERY_NS 1000000
+#define POOLED 1024
 #define PATIENCE_AT_EXIT_NS 200000000
 
 struct pending {
@@ -14,17 +15,33 @@ struct pending {
     int64_t call_start_ns, call_end_ns;
     cl_event event;
     struct pending *next;
+    bool is_taken;
 };
 
 static pthread_once_t started = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, collecting = PTHREAD_MUTEX_INITIALIZER;
 static struct pending *unread, **last_unread = &unread;
-static int64_t unfinished, open_user_events;
+/* Different threads count these, so each has a cache line. */
+static struct { _Alignas(128) int64_t count; } launched, finished;
+static int64_t open_user_events;
 static bool is_exiting;
 static pid_t owner;
 
 void count_open_user_events(int change) {
     __atomic_add_fetch(&open_user_events, change, __ATOMIC_RELAXED);
+}
+
+/* Memory that one thread allocates and another frees makes both fight over malloc's lock. */
+static struct pending pool[POOLED];
+
+static struct pending *new_pending(void) {
+    struct pending *place = &pool[__atomic_load_n(&launched.count, __ATOMIC_RELAXED) % POOLED];
+    return __atomic_test_and_set(&place->is_taken, __ATOMIC_ACQUIRE) ? malloc(sizeof *place) : place;
+}
+
+static void free_pending(struct pending *place) {
+    if ((uintptr_t)place - (uintptr_t)pool >= sizeof pool) free(place);
+    else __atomic_clear(&place->is_taken, __ATOMIC_RELEASE);
 }
 
 static bool read_time(cl_event event, cl_uint which, int64_t *time_ns) {
@@ -56,9 +73,8 @@ static void log_timed(struct pending *done) {
 static void on_completion(cl_event event, cl_int status, void *pending) {
     (void)event, (void)status;
     log_timed(pending);
-    free(pending);
-    log_pending(-1);
-    __atomic_sub_fetch(&unfinished, 1, __ATOMIC_RELEASE);
+    free_pending(pending);
+    __atomic_add_fetch(&finished.count, 1, __ATOMIC_RELEASE);
 }
 
 void collect_finished(void) {
@@ -84,12 +100,12 @@ void collect_finished(void) {
     pthread_mutex_unlock(&collecting);
 }
 
-/* Drivers call back some time after a wait returns. Work that still runs is left to the count of
- * pending operations, as waiting for it could hang a program that would have exited. */
+/* Drivers call back some time after a wait returns. Work that still runs is left out,
+ * as waiting for it could hang a program that would have exited. */
 static void finish_at_exit(void) {
     if (getpid() != owner) return;
     int64_t until_ns = now_ns() + PATIENCE_AT_EXIT_NS;
-    while (__atomic_load_n(&unfinished, __ATOMIC_ACQUIRE) && now_ns() < until_ns)
+    while (__atomic_load_n(&finished.count, __ATOMIC_ACQUIRE) < launched.count && now_ns() < until_ns)
         collect_finished(), usleep(200);
     pthread_mutex_lock(&collecting);
     is_exiting = true;
@@ -126,17 +142,15 @@ int64_t time_operation(const struct operation *operation, cl_event event) {
     if (recording_method() == METHOD_SYNC && !__atomic_load_n(&open_user_events, __ATOMIC_RELAXED))
         return time_on_host(operation, event);
     struct pending timed = {operation->activity, operation->queue, operation->call.start_ns,
-                            operation->call.end_ns, event, NULL}, *kept;
+                            operation->call.end_ns, event, NULL, true}, *kept;
     if (operation->call.flags & FLAG_BLOCKING) {
         collect_finished();
         log_timed(&timed);
-    } else if (!(kept = malloc(sizeof *kept))) {
-        log_dropped(1);
+    } else if (!(kept = new_pending())) {
         next.clReleaseEvent(event);
     } else {
         *kept = timed;
-        log_pending(1);
-        __atomic_add_fetch(&unfinished, 1, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&launched.count, 1, __ATOMIC_RELAXED);
         if (recording_method() == METHOD_EVENT) {
             pthread_mutex_lock(&lock);
             *last_unread = kept;
