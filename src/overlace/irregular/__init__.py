@@ -1,0 +1,1 @@
+"""Nested loops of uneven size: their description, strategies, cost model and code."""
