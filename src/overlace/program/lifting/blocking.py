@@ -41,13 +41,27 @@ def blocking_copies(recorded: Recorded) -> Flags:
     )
 
 
-def find_waits(recorded: Recorded, is_blocking: Flags, edges: Edges) -> Waits:
+def queued_at_once(recorded: Recorded, ahead_end_ns: Ints, latency_ns: Ints) -> Flags:
+    """Flag the copies that were told to block, and joined their queue before they waited.
+
+    Such a one starts too soon after the work ahead of it to have been launched only then.
+    """
+    ops = recorded.ops
+    is_told_to = recorded.call_table["is_blocking"].fill_null(False).to_numpy()
+    return (
+        at(is_told_to, ops.call, False)
+        & (ahead_end_ns > at(recorded.calls.start_ns, ops.call))
+        & (ops.start_ns - latency_ns < ahead_end_ns)
+    )
+
+
+def find_waits(recorded: Recorded, is_blocking: Flags, is_queued: Flags, edges: Edges) -> Waits:
     stated = Waits.of(*recorded.stated_waits(recorded.call_table))
     stated = stated.take(np.isin(recorded.calls.kind[stated.call], SYNCS))
     waits = _of_synchronisations(recorded, flags_at(stated.call, len(recorded.calls)))
     waits = waits.extended(stated)
     waits = waits.extended(_of_unexplained_returns(recorded, waits))
-    return waits.extended(_of_copies(recorded, is_blocking, edges))
+    return waits.extended(_of_copies(recorded, is_blocking, is_queued, edges))
 
 
 def released_ns(recorded: Recorded, waits: Waits) -> Ints:
@@ -113,16 +127,18 @@ def _of_unexplained_returns(recorded: Recorded, found: Waits) -> Waits:
     return Waits.of(rows, op)
 
 
-def _of_copies(recorded: Recorded, is_blocking: Flags, edges: Edges) -> Waits:
+def _of_copies(recorded: Recorded, is_blocking: Flags, is_queued: Flags, edges: Edges) -> Waits:
     """A blocking copy's call waits for what the copy waits for, and mostly for the copy too."""
     ops = recorded.ops
     copies = np.flatnonzero(is_blocking)
-    leading = copies[recorded.leads_its_call[copies]]
+    leading = copies[(recorded.leads_its_call & ~is_queued)[copies]]
     ahead = np.where(ops.stream_free_ns[leading] == LONG_AGO, NONE, leading - 1)
     into_copies = edges.take(np.isin(edges.after, leading))
     # An upload's call returns once the data is staged, which can be before the transfer ends.
     return_ns = recorded.calls.end_ns[ops.call[copies]] + _CLOCKS_APART_NS
-    awaited = copies[(ops.end_ns[copies] <= return_ns) | (ops.kind[copies] == Kind.D2H)]
+    awaited = copies[
+        (ops.end_ns[copies] <= return_ns) | (is_queued | (ops.kind == Kind.D2H))[copies]
+    ]
     return (
         Waits.of(ops.call[leading], ahead)
         .extended(Waits.of(ops.call[into_copies.after], into_copies.before))

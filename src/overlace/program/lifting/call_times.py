@@ -29,15 +29,18 @@ def split_call_times(
     recorded: Recorded,
     waits: Waits,
     is_blocking_call: Flags,
+    is_queued: Flags,
     unqueued_ns: Ints,
     latency_ns: Ints,
     launch_cost_ns: int,
 ) -> CallTimes:
-    """`latency_ns` is each operation's launch latency, `unqueued_ns` each call's duration."""
+    """`is_queued` and `latency_ns` are of each operation, and `unqueued_ns` a call's duration."""
     ops, calls, first_op = recorded.ops, recorded.calls, recorded.first_op
     free_ns = released_ns(recorded, waits.take(~waits.is_for_own_work))
     free_ns = np.clip(free_ns, calls.start_ns, calls.end_ns)
     due_ns = at(ops.start_ns - latency_ns, first_op, NEVER)
+    queues_at_once = at(is_queued, first_op, False)
+    due_ns = np.where(queues_at_once, np.minimum(due_ns, free_ns + launch_cost_ns), due_ns)
     submits_early = is_blocking_call | (due_ns < calls.end_ns - QUEUED_GAP_NS)
     submit_ns = np.where(submits_early, np.clip(due_ns, free_ns, calls.end_ns), calls.end_ns)
 

@@ -31,19 +31,26 @@ def launch_latencies_ns(recorded: Recorded, is_blocking: Flags) -> Ints:
     is_own_end = last_to_end == np.arange(len(ops))
     busy_until_ns = np.where(is_own_end, ops.stream_free_ns, at(ops.end_ns, last_to_end))
     latency_ns = ops.start_ns - at(calls.end_ns, ops.call)
+    is_bound = recorded.leads_its_call & ~is_blocking & (latency_ns > -QUEUED_GAP_NS)
     is_sample = (
-        recorded.leads_its_call
-        & ~is_blocking
+        is_bound
         & (np.maximum(busy_until_ns, ops.stream_free_ns) <= at(calls.start_ns, ops.call))
-        & (latency_ns > -QUEUED_GAP_NS)
         & (latency_ns < MS)
     )
     # The first operation may have queued behind work that was not recorded.
     is_sample &= (ops.start_ns > ops.start_ns.min()) | (latency_ns < QUEUED_GAP_NS)
     engine = launch_engine(ops.kind, ops.graph)
     usual_ns = np.median(latency_ns[is_sample]) if is_sample.any() else _USUAL_LAUNCH_NS
-    samples = (latency_ns[is_sample & (engine == one)] for one in Engine)
-    return np.array([np.median(s) if len(s) else usual_ns for s in samples], dtype=np.int64)
+
+    def of_engine(own: Flags) -> float:
+        samples_ns = latency_ns[is_sample & own]
+        estimate_ns = np.median(samples_ns) if len(samples_ns) else usual_ns
+        # Where only a first launch found the device idle, queued work that began sooner refutes it.
+        sooner_ns = latency_ns[is_bound & own & (latency_ns < estimate_ns - QUEUED_GAP_NS)]
+        is_refuted = len(sooner_ns) > len(samples_ns)
+        return float(np.median(sooner_ns) if is_refuted else estimate_ns)
+
+    return np.array([of_engine(engine == one) for one in Engine], dtype=np.int64)
 
 
 def gap_kinds(kind: Ints, graph: Ints) -> tuple[Ints, Ints, Ints]:

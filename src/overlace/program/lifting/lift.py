@@ -55,12 +55,15 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
     launch_cost_ns = latencies.usual_launch_cost_ns(recorded, unqueued_ns)
 
     edges, was_late = find_edges(recorded, _earliest_ns(recorded, is_blocking, latency_ns))
-    waits = blocking.find_waits(recorded, is_blocking, edges)
+    others_end_ns = awaited_ns(recorded, edges)
+    is_queued = is_blocking & blocking.queued_at_once(
+        recorded, np.maximum(ops.stream_free_ns, others_end_ns), latency_ns
+    )
+    waits = blocking.find_waits(recorded, is_blocking, is_queued, edges)
     times = split_call_times(
-        recorded, waits, is_blocking_call, unqueued_ns, latency_ns, launch_cost_ns
+        recorded, waits, is_blocking_call, is_queued, unqueued_ns, latency_ns, launch_cost_ns
     )
     launched_ns = at(times.submit_ns, ops.call, LONG_AGO) + latency_ns
-    others_end_ns = awaited_ns(recorded, edges)
     constants = Latencies(
         launch_ns=launch_ns,
         gap_ns=latencies.queued_gaps_ns(recorded, np.maximum(launched_ns, others_end_ns)),
