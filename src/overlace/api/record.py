@@ -41,16 +41,13 @@ def record(
         mpi=mpi,
         force=force,
     )
-    notes = outcome.notes
-    if outcome.operation_count == 0:
-        notes = ["The program did no GPU work, so nothing was recorded.", *notes]
-        if outcome.status == 0:
-            raise OverlaceError(" ".join(notes))
+    if outcome.operation_count == 0 and outcome.status == 0:
+        raise OverlaceError(" ".join(outcome.notes))
     return Recording(
         path=os.fspath(output),
         method=method,
         status=outcome.status,
         ranks=outcome.ranks,
         operation_count=outcome.operation_count,
-        notes=notes,
+        notes=outcome.notes,
     )

@@ -10,15 +10,15 @@ from overlace.errors import OverlaceError
 from overlace.formats.recording_events import OUT_OF_ORDER, devices_of, tables_of
 from overlace.formats.recording_extras import with_counters, with_power
 from overlace.formats.recording_layout import (
-    END_FILE,
     RUN_FILE,
+    SET_ASIDE,
     EventFile,
     Type,
     event_files,
     rank_folders,
     read_facts,
 )
-from overlace.formats.recording_losses import ending, losses
+from overlace.formats.recording_losses import endings, idle_ranks, losses, named_ranks, unwritten
 from overlace.formats.tidy import tidy
 from overlace.trace.rebasing import shifted
 from overlace.trace.tables import TABLES, DeviceInfo, Trace, conform
@@ -46,15 +46,28 @@ def read_recording(path: Path) -> list[Trace]:
         for header in (file.header for own in files for file in own)
     }
     name = path.resolve().name
-    traces = [_read_rank(name, *pair, epochs_ns) for pair in zip(folders, files, strict=True)]
-    ranks = read_facts(folders[0] / RUN_FILE).get("ranks", 1)
-    missing = [
-        str(rank) for rank in range(_whole(path, ranks)) if not (path / f"rank-{rank}").is_dir()
-    ]
-    if missing and folders != [path]:
-        note = f"The recording lacks rank {', '.join(missing[:20])} of its {ranks:,} ranks."
-        traces[0] = replace(traces[0], notes=(note, *traces[0].notes))
-    return traces
+    try:
+        traces = [_read_rank(name, *pair, epochs_ns) for pair in zip(folders, files, strict=True)]
+    except (pl.exceptions.InvalidOperationError, OverflowError) as error:
+        raise OverlaceError(
+            f"{path} is damaged: it holds a number out of range. Copy or record it again."
+        ) from error
+    notes = _of_all_ranks(path, folders, traces)
+    return [replace(traces[0], notes=(*notes, *traces[0].notes)), *traces[1:]]
+
+
+def _of_all_ranks(path: Path, folders: list[Path], traces: list[Trace]) -> list[str]:
+    runs = [read_facts(folder / RUN_FILE) for folder in folders]
+    by_rank = {run.get("rank", 0): folder for run, folder in zip(runs, folders, strict=True)}
+    ranks, notes = _whole(path, runs[0].get("ranks", 1)), []
+    if folders != [path] and (missing := sorted(set(range(ranks)) - by_rank.keys())):
+        notes.append(f"The recording lacks {named_ranks(missing)} of its {ranks:,} ranks.")
+    if rank_folders(path / SET_ASIDE):
+        notes.append(f"The older recording that this one was to replace is in {path / SET_ASIDE}.")
+    calling = {rank for trace in traces for rank in trace.calls["rank"].unique()}
+    working = {rank for trace in traces for rank in trace.activities["rank"].unique()}
+    idle = idle_ranks(calling if ranks == 1 else set(by_rank), working)
+    return [*notes, *endings(by_rank), *unwritten(folders), *idle]
 
 
 def _whole(path: Path, number: object) -> int:
@@ -66,7 +79,7 @@ def _whole(path: Path, number: object) -> int:
 def _read_rank(
     name: str, folder: Path, files: Sequence[EventFile], epochs_ns: dict[int, int]
 ) -> Trace:
-    run, end = read_facts(folder / RUN_FILE), read_facts(folder / END_FILE)
+    run = read_facts(folder / RUN_FILE)
     own_rank = _whole(folder, run.get("rank", 0))
     # A recorder that was started above mpirun holds all ranks, which its processes name.
     stated = {f.header["process"]: f.header["rank"] for f in sorted(files, key=_knows_its_rank)}
@@ -85,7 +98,7 @@ def _read_rank(
             )
         devices |= {(rank, device.index): device for device in devices_of(file, rank)}
 
-    notes = [*ending(end), *losses(files), _METHOD_NOTES.get(str(run.get("method")))]
+    notes = [*losses(files), _METHOD_NOTES.get(str(run.get("method")))]
     if any((file.of_type(Type.STREAM)["kind"] == OUT_OF_ORDER).any() for file in files):
         notes.append("Out-of-order queues are simulated in the order in which their work ran.")
     sampled = sum(file.header["overhead_calls"] for file in files)

@@ -18,8 +18,11 @@ RUN_FILE = "run.json"
 END_FILE = "end.json"
 POWER_FILE = "power.csv"
 COUNTERS_FILE = "counters.csv"
+SET_ASIDE = ".replaced"  # The older recording, until the new one proves good.
 UNKNOWN = -1
 
+_CHUNK_RECORDS = 2048  # A file grows by this many.
+_LONGEST_RUN_NS = 365 * 24 * 3600 * 10**9
 _MAGIC = b"OVERLACE"
 _RANK_FOLDER = re.compile(r"rank-(\d+)")
 
@@ -87,7 +90,24 @@ class EventFile:
 
     @cached_property
     def types(self) -> NDArray[np.uint8]:
-        return np.array(self.records["type"])
+        """A damaged record counts as unwritten."""
+        return np.where(self.is_damaged, np.uint8(Type.UNWRITTEN), self.records["type"])
+
+    @cached_property
+    def is_damaged(self) -> NDArray[np.bool_]:
+        """Flag the records that no collector can have written. There is no checksum."""
+        types, start_ns, end_ns = (self.records[name] for name in ("type", "start_ns", "end_ns"))
+        latest_ns = min(self.header["opened_ns"] + _LONGEST_RUN_NS, np.iinfo(np.int64).max)
+        is_untimely = (start_ns < 0) | (start_ns > latest_ns) | (end_ns < 0) | (end_ns > latest_ns)
+        return np.asarray(
+            (types > max(Type))
+            | (np.isin(types, (Type.CALL, Type.RANGE_BEGIN, Type.RANGE_END)) & is_untimely)
+            | ((types == Type.ACTIVITY) & (self.records["shared_bytes"] >= 1 << 31))
+        )
+
+    @property
+    def is_cut_short(self) -> bool:
+        return (len(self.records) + 1) % _CHUNK_RECORDS != 0 and not self.header["stopped_by"]
 
     def of_type(self, wanted: Type) -> NDArray[np.void]:
         return np.asarray(self.records[self.types == wanted])
@@ -143,6 +163,10 @@ def event_files(folder: Path) -> list[EventFile]:
     """A file without a header is from a process that was killed, or met a full disk, at once."""
     opened = (_event_file(path) for path in sorted(folder.glob("*.*.events")))
     return [file for file in opened if file]
+
+
+def headless_files(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.glob("*.*.events")) if not _event_file(path)]
 
 
 def _event_file(path: Path) -> EventFile | None:

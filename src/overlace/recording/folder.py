@@ -12,14 +12,17 @@ from overlace.formats.recording_layout import (
     END_FILE,
     FORMAT_VERSION,
     RUN_FILE,
+    SET_ASIDE,
+    Type,
+    event_files,
     rank_folder,
     rank_folders,
     read_facts,
 )
 from overlace.recording.job import Place
 
-_SET_ASIDE = ".replaced"
 _CLOSING = ".closing"
+_CLOSED = ".closed"  # Marks a rank's folder as that of an earlier job.
 
 
 def check_is_free(recording: Path, place: Place, force: bool) -> None:
@@ -42,7 +45,7 @@ def check_is_free(recording: Path, place: Place, force: bool) -> None:
 
 
 def _is_foreign(entry: Path) -> bool:
-    return not entry.name.startswith(("rank-", _SET_ASIDE, _CLOSING))
+    return not entry.name.startswith(("rank-", SET_ASIDE, _CLOSING))
 
 
 def _ranks_of(folder: Path) -> object:
@@ -52,24 +55,50 @@ def _ranks_of(folder: Path) -> object:
 def begin(recording: Path, place: Place, facts: dict[str, Any]) -> Path:
     """Make this rank's folder. An older recording is set aside until the new one proves good."""
     folder = rank_folder(recording, place.rank)
+    run = {"format": FORMAT_VERSION, "rank": place.rank, "ranks": place.ranks} | facts
     try:
         older = [folder] * folder.exists()
         if place.rank == 0:
             older += [f for f in rank_folders(recording) if int(f.name[5:]) >= place.ranks]
             (recording / _CLOSING).unlink(missing_ok=True)
         for old in older:
-            (recording / _SET_ASIDE).mkdir(exist_ok=True)
-            shutil.rmtree(recording / _SET_ASIDE / old.name, ignore_errors=True)
-            old.rename(recording / _SET_ASIDE / old.name)
+            _set_aside(old)
         folder.mkdir(parents=True)
     except OSError as error:
         raise OverlaceError(f"Cannot write {recording}: {error.strerror or error}.") from error
-    run = {"format": FORMAT_VERSION, "rank": place.rank, "ranks": place.ranks} | facts
-    # The end gets its room now, so that a full disk cannot keep it out later.
-    for name, text in ((f".{END_FILE}", " " * 40), (RUN_FILE, json.dumps(run, indent=2))):
-        with replacing(folder / name) as temporary:
-            temporary.write_text(text + "\n")
+    try:
+        # The end gets its room now, so that a full disk cannot keep it out later.
+        for name, text in ((f".{END_FILE}", " " * 40), (RUN_FILE, json.dumps(run, indent=2))):
+            with replacing(folder / name) as temporary:
+                temporary.write_text(text + "\n")
+    except OverlaceError:
+        shutil.rmtree(folder, ignore_errors=True)
+        for old in older:
+            with suppress(OSError):
+                (recording / SET_ASIDE / old.name).rename(old)
+        for emptied in (recording / SET_ASIDE, recording):
+            with suppress(OSError):
+                emptied.rmdir()
+        raise
     return folder
+
+
+def _set_aside(old: Path) -> None:
+    """A job that was killed before any device work does not displace what it had set aside."""
+    aside = old.parent / SET_ASIDE / old.name
+    if aside.exists() and not _holds_work(old):
+        shutil.rmtree(old)
+        return
+    aside.parent.mkdir(exist_ok=True)
+    shutil.rmtree(aside, ignore_errors=True)
+    old.rename(aside)
+
+
+def _holds_work(folder: Path) -> bool:
+    try:
+        return any(file.count_of(Type.ACTIVITY) for file in event_files(folder))
+    except OverlaceError:
+        return False
 
 
 def end(folder: Path, status: int) -> None:
@@ -83,7 +112,9 @@ def is_last_to_end(recording: Path, place: Place) -> bool:
     """True for exactly one rank, once all have ended."""
     if place.ranks == 1:
         return True
-    if not all((rank_folder(recording, r) / END_FILE).exists() for r in range(place.ranks)):
+    # A rank that has yet to begin still has its folder from the job before.
+    folders = (rank_folder(recording, rank) for rank in range(place.ranks))
+    if not all((own / END_FILE).exists() and not (own / _CLOSED).exists() for own in folders):
         return False
     try:
         (recording / _CLOSING).touch(exist_ok=False)
@@ -93,14 +124,17 @@ def is_last_to_end(recording: Path, place: Place) -> bool:
 
 
 def keep(recording: Path) -> None:
-    shutil.rmtree(recording / _SET_ASIDE, ignore_errors=True)
+    for folder in rank_folders(recording):
+        with suppress(OSError):
+            (folder / _CLOSED).touch()
+    shutil.rmtree(recording / SET_ASIDE, ignore_errors=True)
 
 
 def discard(recording: Path) -> None:
     """Remove a recording that holds nothing, and bring back the one that it replaced."""
     for folder in rank_folders(recording):
         shutil.rmtree(folder, ignore_errors=True)
-    for old in (recording / _SET_ASIDE).glob("rank-*"):
+    for old in (recording / SET_ASIDE).glob("rank-*"):
         old.rename(recording / old.name)
     keep(recording)
     (recording / _CLOSING).unlink(missing_ok=True)

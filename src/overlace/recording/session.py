@@ -1,6 +1,8 @@
 """Records one program: sets the collectors up, runs it, and says what came of that."""
 
 import os
+import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,9 +16,10 @@ from overlace.formats.recording_layout import (
     POWER_FILE,
     Type,
     event_files,
+    headless_files,
     rank_folders,
 )
-from overlace.formats.recording_losses import losses
+from overlace.formats.recording_losses import ending, idle_ranks, losses, unwritten
 from overlace.recording import counting, folder, process
 from overlace.recording.compiling import built_collector
 from overlace.recording.cupti import cuda_environment
@@ -24,6 +27,7 @@ from overlace.recording.job import Place, place_in_job, starts_a_job
 from overlace.recording.power import PowerMeter
 
 METHODS = ("callback", "event", "sync")
+_NO_WORK = "The program did no GPU work, so nothing was recorded."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,7 +80,12 @@ def record_program(
     sample()
     folder.end(own, status)
     if not folder.is_last_to_end(recording, place):
-        return Outcome(status=status, ranks=place.ranks)
+        # A launcher kills the other ranks when one fails, so none of them may get to speak.
+        notes = [
+            f"Rank {place.rank}: {ending(status)} "
+            f"For what was recorded until then: overlace analyze {shlex.quote(str(recording))}"
+        ]
+        return Outcome(status=status, ranks=place.ranks, notes=notes if status else [])
 
     outcome = _closed(recording, status, place, without_cuda)
     if ncu and outcome.operation_count:
@@ -119,26 +128,36 @@ def _collectors(uses_mpi: bool) -> tuple[dict[str, str], str | None]:
 
 
 def _closed(recording: Path, status: int, place: Place, without_cuda: str | None) -> Outcome:
-    operation_count, ranks, files = 0, set(), []
-    for own in rank_folders(recording):
-        for file in event_files(own):
-            operation_count += file.count_of(Type.ACTIVITY)
-            ranks.add(file.header["rank"])
-            files.append(file)
+    folders = rank_folders(recording)
+    files = [file for own in folders for file in event_files(own)]
+    operation_count = sum(file.count_of(Type.ACTIVITY) for file in files)
+    named = {file.header["rank"] for file in files} - {-1}
+    ranks = set(range(place.ranks)) if place.ranks > 1 else named
     notes = losses(files)
     if operation_count:
+        working = {file.header["rank"] for file in files if file.count_of(Type.ACTIVITY)}
+        notes += [*unwritten(folders), *idle_ranks(ranks, working - {-1})]
         folder.keep(recording)
     else:
+        if any(map(headless_files, folders)) or _is_full(recording):
+            notes = [
+                f"Nothing was recorded, as there was no room in {recording}. "
+                "Free some space or quota, or choose another -o."
+            ]
+        else:
+            saw_calls = any(file.collector in ("cuda", "opencl") for file in files)
+            notes = [_NO_WORK, *(notes or [_why_empty(saw_calls, without_cuda)])]
         folder.discard(recording)
-        notes = notes or [
-            _why_empty(any(f.collector in ("cuda", "opencl") for f in files), without_cuda)
-        ]
     return Outcome(
         status=status,
-        ranks=place.ranks if place.ranks > 1 else max(len(ranks - {-1}), 1),
+        ranks=max(len(ranks), 1),
         operation_count=operation_count,
         notes=notes,
     )
+
+
+def _is_full(recording: Path) -> bool:
+    return recording.is_dir() and not shutil.disk_usage(recording).free
 
 
 def _why_empty(saw_calls: bool, without_cuda: str | None) -> str:
