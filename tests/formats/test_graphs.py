@@ -95,6 +95,8 @@ def test_encodings_gzip_and_small_blocks(file, monkeypatch, text, encoding, newl
     [
         ("# a\n% b\n  10\t30  1.5 # c\n\n30 10 2\n10 20 0", ""),
         ("10, 30, 1.5\n,,\n30, 10, 2\n10, 20, 0\n", ""),
+        ("from , to , cost\n10,30,1.5\n30,10,2\n10,20,0\n", ""),
+        ("10\t30\t1.5\n30 10 2\n10\t20\t0\n", ""),
         ("10;30;1,5;\n30;10;2;\n10;20;0;\n", ""),
         ('"10","30","1,5"\n30,10,2\n10,20,0\n', ""),
         ("1.0e+01 3.0e+01 1.5\n30 10 2\n10 20 0\n", ""),
@@ -145,6 +147,8 @@ def test_empty_graphs(file, text):
         ("1 2 1\n\n2 3 NaN\n", "line 3: 'NaN' is not a number"),
         ("1 2 1e999\n", "line 1: '1e999' is not a finite"),
         ("1 2 5%\n1 3 2\n", "line 1: '5%'"),
+        ("1\t2\n3\t2 000\n", "line 2: '2 000'"),
+        ("1,2\n#N/A,3\n", "line 2: '#N/A'"),
         ("1 x\n1 2\n", "line 1: 'x'"),
         ("1 2\n3\n", "line 2: column 2 has no value"),
         ("1 2\n3 4 5\n", "line 2: '5' is a third value"),

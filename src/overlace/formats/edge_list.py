@@ -81,29 +81,36 @@ def _matrix_of(edges: pl.DataFrame, ids: pl.Series) -> "csr_array":
     count = len(ids)
     if not count:
         return csr_array((0, 0), dtype=np.float64)
-    if ids[-1] - ids[0] == count - 1:
-        row_of = pl.col("source", "target") - ids[0]
-    else:
-        row_of = pl.col("source", "target").replace_strict(ids, pl.int_range(count, eager=True))
-    edges = edges.with_columns(row_of.cast(pl.Int32))
+    sources, targets = _rows_of(edges, ids)
     # SciPy's conversion from coordinates would sum parallel edges. With each edge in a column of
     # its own nothing is summed, and the conversion is a stable counting sort by source.
     by_edge = (
         edges["weight"].to_numpy(),
-        edges["source"].to_numpy(),
+        sources,
         np.arange(len(edges) + 1, dtype=np.int32),
     )
     by_source = csr_array(by_edge, shape=(len(edges), count)).tocsc()
-    targets = edges["target"].to_numpy()[by_source.indices]
+    targets = targets[by_source.indices]
     matrix = csr_array((by_source.data, targets, by_source.indptr), shape=(count, count))
     matrix.sort_indices()
     return matrix
 
 
+def _rows_of(edges: pl.DataFrame, ids: pl.Series) -> NDArray[np.int32]:
+    """The row of each source, and the row of each target."""
+    ends = pl.concat([edges["source"], edges["target"]], rechunk=True)
+    rows = np.arange(len(ids), dtype=np.int32)
+    if (span := ids[-1] - ids[0] + 1) > 2 * len(ends):
+        return ends.replace_strict(ids, pl.Series(rows)).to_numpy().reshape(2, -1)
+    table = np.empty(span, np.int32)  # Several times faster than hashing.
+    table[ids.to_numpy() - ids[0]] = rows
+    return table[ends.to_numpy() - ids[0]].reshape(2, -1)
+
+
 def _find_layout(source: Source) -> _Layout:
     lines = _first_lines(source)
     for position, (line, text) in enumerate(lines[: _MOST_TITLE_LINES + 1]):
-        for separator in ";| ,":
+        for separator in [*(mark for mark in ";|\t," if mark in text), " "]:
             fields = _fields(text, separator)
             if (
                 len(fields) >= 2

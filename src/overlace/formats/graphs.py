@@ -1,5 +1,6 @@
 """Reads a graph or a vector from a file, by its content. SciPy is imported only on reading."""
 
+import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["MOST_ENTRIES", "MOST_ROWS", "GraphFile", "read_graph", "read_vector"]
 
 _TAR_MAGIC = slice(257, 262)
+_COLUMN_NAME = re.compile(r'"?(?!(?:nan?|n/a|null|none|inf|infinity)\b)[a-z_]', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,8 @@ def _read_npy(source: Source) -> NDArray[np.float64]:
 def _read_values(source: Source) -> NDArray[np.float64]:
     numbers = Numbers(source.path)
     parts = [np.empty(0)]
-    for block in field_blocks(source, 1, " ", 1):
+    start_line = 2 if _COLUMN_NAME.match(source.head_text) else 1
+    for block in field_blocks(source, start_line, " ", 1):
         numbers.refuse_column(block, 1, "is a second value, and a vector has one a line.")
         parts.append(numbers.real(block, 0, finite=False).to_numpy())
         check_size(source.path, sum(map(len, parts)), 0)

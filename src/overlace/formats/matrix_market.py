@@ -22,7 +22,7 @@ from overlace.formats.number_lines import Numbers, bad_line, field_blocks, head_
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_BANNER = re.compile(r'[\s"\ufeff]*%+\s*matrixmarket\s+(?:matrix|vector)\b', re.IGNORECASE)
+_BANNER = re.compile(r"[^%#]*%+\s*matrixmarket\s+(?:matrix|vector)\b", re.IGNORECASE)
 _VALUES_PER_ENTRY = {
     "real": 1,
     "double": 1,
@@ -136,7 +136,9 @@ def _checked_text(source: Source, header: _Header, finite: bool) -> tuple[io.Byt
             continue
         entries = _entries(block, header, numbers, finite)
         if seen + len(block) > header.stored:
-            problem = f"the header promises {header.stored:,} entries, and this is one more. Correct its count."
+            problem = (
+                f"the header promises {header.stored:,} entries, and this is one more. Correct it."
+            )
             raise bad_line(source.path, block["line"][header.stored - seen], problem)
         seen, last_line = seen + len(block), block["line"][-1]
         if header.indices_per_entry:

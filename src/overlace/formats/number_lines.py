@@ -17,7 +17,9 @@ MOST_CHARACTERS = 100 << 30
 
 _QUOTED_COMMA = re.compile(r'"([-+\d.]*\d),(\d[-+\d.,eE]*)"')
 _KEPT_COMMA = "\x1f"
-_COMMENT = re.compile(r"(?:#|%(?<![\d]%)).*")  # "5%" is a bad value, and not 5.
+# "5%" and a spreadsheet's "#N/A" or "#REF!" are bad values, and not comments.
+_COMMENT = re.compile(r"(?:#(?!N/A|[A-Z/0]+[!?])|%(?<!\d%)).*")
+_LINE_WITHOUT_TABS = re.compile(r"^[^\t\n]+$", re.MULTILINE)
 _GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _ROUNDED_BY_SPREADSHEETS = 1e11
 
@@ -59,13 +61,17 @@ def cleaned(text: str, separator: str) -> str:
         text = _COMMENT.sub("", text)
     if '"' in text:
         text = _QUOTED_COMMA.sub(rf"\1{_KEPT_COMMA}\2", text).replace('"', "")
-    for blank in "\t\xa0\ufeff\x1a":
+    if separator != "\t":
+        text = text.replace("\t", " ")
+    for blank in "\xa0\ufeff\x1a":
         text = text.replace(blank, " ")
     while "  " in text:
         text = text.replace("  ", " ")
     if separator != " " and " " in text:
         text = text.replace(f" {separator}", separator).replace(f"{separator} ", separator)
     text = text.replace("\n ", "\n").strip(" ").replace(" \n", "\n")
+    if separator == "\t" and " " in text:  # Some lines of a file with tabs may have spaces instead.
+        text = _LINE_WITHOUT_TABS.sub(lambda line: line[0].replace(" ", "\t"), text)
     return text.replace(separator, "\t").replace(_KEPT_COMMA, ",")
 
 
