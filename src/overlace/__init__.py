@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from overlace.api.devices import devices
     from overlace.api.kernel import kernel
     from overlace.api.load import load
+    from overlace.api.nested import nested
     from overlace.api.predict import predict
     from overlace.api.record import record
     from overlace.api.schedule import schedule
+    from overlace.irregular.loop import NestedLoop
     from overlace.recording.ranges import range as range
     from overlace.report.calibration_report import Calibration
     from overlace.report.kernel_report import KernelReport
+    from overlace.report.nested_report import Nested
     from overlace.report.recording_report import Recording
     from overlace.report.results import Analysis, Prediction
     from overlace.report.schedule_report import Schedule
@@ -27,6 +30,8 @@ __all__ = [
     "Analysis",
     "Calibration",
     "KernelReport",
+    "Nested",
+    "NestedLoop",
     "OverlaceError",
     "Plan",
     "Prediction",
@@ -38,6 +43,7 @@ __all__ = [
     "devices",
     "kernel",
     "load",
+    "nested",
     "predict",
     "record",
     "schedule",
@@ -54,6 +60,9 @@ _HOMES = {
     "range": "recording.ranges",
     "record": "api.record",
     "Recording": "report.recording_report",
+    "nested": "api.nested",
+    "Nested": "report.nested_report",
+    "NestedLoop": "irregular.loop",
     "schedule": "api.schedule",
     "Analysis": "report.results",
     "Calibration": "report.calibration_report",

@@ -107,9 +107,14 @@ class Study:
             notes.append(f"{what} inferred from timing. Ranges allow for their being wrong.")
         if not len(program.steps) and not program.knows_dependencies:
             notes.append("No repeating step was found, so the figures describe the whole span.")
+        # A kernel that has run before has no code to load.
+        is_first_run = flags_at(
+            np.unique(ops.name, return_index=True)[1].astype(np.int64), len(ops)
+        )
         is_first = program.first_launches & program.in_focus(calls.step)
-        first_ns = (calls.cost_ns + calls.return_ns)[is_first].sum() / program.repetitions
-        if first_ns > _MUCH * self.timeline.measure_ns:
+        is_first &= flags_at(ops.call[is_first_run], len(calls))
+        first_ns = (calls.cost_ns + calls.return_ns)[is_first].sum()
+        if first_ns > _MUCH * self.timeline.measure_ns * program.repetitions:
             notes.insert(
                 0,
                 f"{counted(is_first.sum(), 'slow launch', 'slow launches')} cost "
@@ -117,9 +122,6 @@ class Study:
                 "Record after a warm-up run.",
             )
         unexplained_ns, span_ns = self.timeline.unexplained.total, self.timeline.span_ns
-        is_first_run = flags_at(
-            np.unique(ops.name, return_index=True)[1].astype(np.int64), len(ops)
-        )
         compiling_ns = int(ops.stall_ns[is_first_run & ops.is_kernel].sum()) * program.uses_opencl
         if compiling_ns > _MUCH * span_ns:
             notes.append(

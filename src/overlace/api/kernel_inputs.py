@@ -122,7 +122,9 @@ def _devices_like(counted: CountedDevice) -> list[Device]:
 
 
 def _is_other(device: Device | None, measured_on: list[Device]) -> bool:
-    return bool(device and measured_on and device.key not in {own.key for own in measured_on})
+    if not device or not measured_on:
+        return False
+    return not any(device.key == own.key or device.name == own.name for own in measured_on)
 
 
 def _from_workload(source: Path | Mapping[str, Any], device: Device | None) -> KernelInputs:

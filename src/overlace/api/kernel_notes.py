@@ -67,7 +67,8 @@ def _missing_counts(
     if inputs.kind == "timeline":
         yield (
             "A timeline has launch shapes and times, but no counts, so no time is predicted. "
-            "`overlace analyze` shows where its time went. Collect counts with ncu --metrics."
+            "`overlace analyze` shows where its time went. For CUDA, collect counts with "
+            "`overlace record --counters model`, or with ncu --metrics."
         )
     elif untimed == kernels.height:
         yield (

@@ -67,7 +67,7 @@ class CudaBackend:
         for name in dict.fromkeys(op.buffer for op in transfers):
             like = buffers[name]
             self.host_twins[name] = np.empty_like(like) if name in pageable else self._pinned(like)
-        with _explained("loading the kernels"):
+        with explained("loading the kernels"):
             kernels = self._kernels([op for op in work if isinstance(op, Launch)])
             self._issuers = [
                 self._launcher(op, kernels[op]) if isinstance(op, Launch) else self._copier(op)
@@ -89,7 +89,7 @@ class CudaBackend:
         return self._run(order, untimed_steps=1)
 
     def round_trip_ns(self, op: int) -> int:
-        with _explained("running a kernel"):
+        with explained("running a kernel"):
             stream = self._stream(0, 0)
             began_ns = time.perf_counter_ns()
             self._issuers[op](stream)
@@ -131,7 +131,7 @@ class CudaBackend:
         self._owned.close()
 
     def _run(self, order: Order, *, untimed_steps: int) -> Timing:
-        with _explained("running the plan"):
+        with explained("running the plan"):
             streams = [self._stream(*key) for key in enumerate(order.priorities)]
             timed = self._core.EventOptions(timing_enabled=True)
             start, *ends = (self._gpu.create_event(timed) for _ in range(len(streams) + 1))
@@ -231,7 +231,7 @@ class CudaBackend:
 
 
 @contextmanager
-def _explained(doing: str) -> Iterator[None]:
+def explained(doing: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:

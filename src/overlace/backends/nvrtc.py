@@ -47,6 +47,8 @@ def compile_cuda(
     *,
     defines: Sequence[str] = (),
     instances: Sequence[str] = (),
+    is_relocatable: bool = False,
+    what: str | None = None,
 ) -> Compiled:
     """`instances` name templates to instantiate, as in "scale<float>". Headers lie beside `path`."""
     nvrtc = _nvrtc()
@@ -55,6 +57,7 @@ def compile_cuda(
         "--ptxas-options=-v",
         "--generate-line-info",
         "--device-as-default-execution-space",
+        *["--relocatable-device-code=true"] * is_relocatable,
         "--no-cache",  # A cached result has no register counts in its log.
         *(f"--include-path={folder}" for folder in (path.absolute().parent, *_header_folders())),
         *(f"--define-macro={define}" for define in defines),
@@ -66,7 +69,7 @@ def compile_cuda(
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = _text(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
         if status:
-            raise CompileError(_complaint(path, text, log))
+            raise CompileError(_complaint(what or str(path), text, log))
         return Compiled(
             ptx=_text(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
             cubin=_bytes(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
@@ -78,6 +81,32 @@ def compile_cuda(
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def link_with_children(relocatable: bytes, architecture: str) -> bytes:
+    """Link a cubin to the runtime that launches from the device take."""
+    try:
+        linker = importlib.import_module("cuda.bindings.nvjitlink")
+        runtime = importlib.import_module("cuda.pathfinder").find_static_lib("cudadevrt")
+        handle = linker.create(1, [f"-arch={architecture}"])
+    except (ImportError, RuntimeError) as error:
+        raise OverlaceError(
+            "Launches from the device take nvJitLink and libcudadevrt. Install them with: "
+            "pip install 'overlace[cuda]'"
+        ) from error
+    try:
+        linker.add_data(handle, linker.InputType.CUBIN, relocatable, len(relocatable), "kernels")
+        linker.add_file(handle, linker.InputType.LIBRARY, str(runtime))
+        linker.complete(handle)
+        linked = bytearray(linker.get_linked_cubin_size(handle))
+        linker.get_linked_cubin(handle, linked)
+        return bytes(linked)
+    except linker.nvJitLinkError as error:
+        log = bytearray(linker.get_error_log_size(handle))
+        linker.get_error_log(handle, log)
+        raise CompileError(f"The kernels do not link: {log.decode(errors='replace')}") from error
+    finally:
+        linker.destroy(handle)
 
 
 def _nvrtc() -> Any:
@@ -115,14 +144,18 @@ def _text(program: Any, get_size: Any, get_bytes: Any) -> str:
     return _bytes(program, get_size, get_bytes).decode(errors="replace").rstrip("\0 \n")
 
 
-def _complaint(path: Path, text: str, log: str) -> str:
+def _complaint(what: str, text: str, log: str) -> str:
     lines = [line for line in log.splitlines() if line.strip()][:_MOST_MESSAGE_LINES]
-    if "<<<" in text or re.search(r"\bmain\s*\(", text) or "could not open source file" in log:
+    if (
+        ("<<<" in text and "cudaStreamFireAndForget" not in text)
+        or re.search(r"\bmain\s*\(", text)
+        or "could not open source file" in log
+    ):
         lines.append(
             "NVRTC compiles device code only, without the system's headers. Put host code and "
             "its #include lines between #ifndef __CUDACC_RTC__ and #endif."
         )
-    return "\n".join([f"{path} does not compile:", *lines])
+    return "\n".join([f"{what} does not compile:", *lines])
 
 
 def _kernels(log: str) -> list[CompiledKernel]:

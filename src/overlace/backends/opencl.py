@@ -162,18 +162,18 @@ class OpenClBackend:
         return self._queues[number]
 
     def _build(self, source: Path, defines: Sequence[str]) -> Any:
-        cl, folder = self._cl, source.absolute().parent
         shown_name = source.name.replace("\\", "_").replace('"', "_")
-        program = cl.Program(self._context, f'#line 1 "{shown_name}"\n{read_source(source)}')
+        text = f'#line 1 "{shown_name}"\n{read_source(source)}'
+        with _includable(source.absolute().parent) as included:
+            options = ["-cl-kernel-arg-info", "-I", included, *(f"-D{one}" for one in defines)]
+            return self._compile(text, str(source), options)
+
+    def _compile(self, text: str, what: str, options: list[str]) -> Any:
+        cl = self._cl
         try:
-            with (
-                warnings.catch_warnings(),
-                _without_standard_error(),
-                _includable(folder) as included,
-            ):
+            with warnings.catch_warnings(), _without_standard_error():
                 warnings.simplefilter("ignore")
-                options = ["-cl-kernel-arg-info", "-I", included, *(f"-D{one}" for one in defines)]
-                return program.build(options, cache_dir=False)
+                return cl.Program(self._context, text).build(options, cache_dir=False)
         except cl.Error as error:
             # pyopencl wraps the compiler's log in lines of its own.
             log = str(error).partition("Build on ")[2].partition("\n")[2] or str(error)
@@ -182,7 +182,7 @@ class OpenClBackend:
                 lines.append(
                     "This PoCL is older than the CPU. Install your system's pocl-opencl-icd."
                 )
-            message = "\n".join([f"{source} does not compile:", *lines[:_MOST_MESSAGE_LINES]])
+            message = "\n".join([f"{what} does not compile:", *lines[:_MOST_MESSAGE_LINES]])
             raise CompileError(message) from error
 
     def _launcher(self, launch: Launch, program: Any) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from overlace.cli import analyze, calibrate, devices, kernel, predict, record, schedule
+from overlace.cli import analyze, calibrate, devices, kernel, nested, predict, record, schedule
 from overlace.errors import OverlaceError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command("schedule")(schedule.command)
 app.command("calibrate")(calibrate.command)
 # All that follows the program's name is the program's, with or without "--".
 app.command("record", context_settings={"allow_interspersed_args": False})(record.command)
+app.command("nested")(nested.command)
 app.command("devices")(devices.command)
 
 

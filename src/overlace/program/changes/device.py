@@ -25,6 +25,15 @@ class OtherDevice(PatternChange):
 
     def apply(self, program: Program, outlook: Outlook) -> Program:
         device, ops = find_device(self.pattern), program.ops
+        is_described = (
+            g.device.name == device.name and g.device.memory_bytes_per_s is None
+            for g in program.gpus
+        )
+        if all(is_described):
+            gpus = tuple(replace(gpu, device=device) for gpu in program.gpus)
+            return replace(program, gpus=gpus).noted(
+                f"{self.pattern} describes the recorded device, so its times stay."
+            )
         if any(
             gpu.device.memory_bytes_per_s is None or not gpu.device.sm_count for gpu in program.gpus
         ):

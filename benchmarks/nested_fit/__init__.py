@@ -1,0 +1,1 @@
+"""Fits the default models of `nested`."""

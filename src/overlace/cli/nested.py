@@ -1,0 +1,69 @@
+"""overlace nested"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import overlace
+from overlace.cli import common
+
+
+def command(
+    algorithm: Annotated[
+        str,
+        typer.Argument(
+            metavar="ALGORITHM", help="spmv, bfs, sssp, colouring, or a loop's TOML file."
+        ),
+    ],
+    graph: Annotated[
+        Path, typer.Argument(metavar="GRAPH", help="A Matrix Market file or an edge list.")
+    ],
+    strategy: Annotated[
+        str | None,
+        typer.Option(
+            metavar="S", help="Use this one instead of the predicted best. `all` times every one."
+        ),
+    ] = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(metavar="B", help="cuda or opencl. By default, the first with a device."),
+    ] = None,
+    source: Annotated[
+        int | None, typer.Option(metavar="N", help="Where bfs and sssp start, counted from 0.")
+    ] = None,
+    vector: Annotated[
+        Path | None, typer.Option(metavar="F", help="What spmv multiplies by. Ones by default.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="F", help="Write one value a line.")
+    ] = None,
+    emit: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the kernels, and a program that runs them."),
+    ] = None,
+    tune: Annotated[
+        bool, typer.Option("--tune", help="Fit the model to this device first.")
+    ] = False,
+    json: common.Json = False,
+) -> None:
+    """Choose, generate and run balanced kernels for an irregular loop."""
+    from overlace.report.nested_screen import show_nested
+    from overlace.report.terminal import make_console
+
+    with common.showing_progress():
+        result = overlace.nested(
+            algorithm,
+            graph,
+            strategy=strategy,
+            backend=backend,
+            source=source,
+            vector=vector,
+            output=output,
+            emit=emit,
+            tune=tune,
+        )
+    if json:
+        common.print_json(result.to_dict())
+    else:
+        show_nested(make_console(), result)

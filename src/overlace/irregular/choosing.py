@@ -1,0 +1,179 @@
+"""Predicts each strategy's time for a loop's sizes, and groups subtasks by their best shape."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from overlace.irregular.forest import predict_forest
+from overlace.irregular.model import Model, lookup
+from overlace.irregular.sizes import Floats, Sizes, least_size_of
+from overlace.irregular.strategies import (
+    BLOCK,
+    LANES,
+    MOST_PENDING_LAUNCHES,
+    SCOPES,
+    UNIFORM_LANES,
+    Group,
+)
+
+_OCTAVES_IN_PARENT = 8  # A subtask of 128 items or more never stays in the parent.
+_SAME_KERNELS = dict.fromkeys(UNIFORM_LANES, "bins") | {"grouped": "aggregate_grid"}
+
+
+@dataclass(frozen=True, slots=True)
+class Passes:
+    """How often a loop runs, and how many times over it visits all items in those."""
+
+    count: int = 1
+    visits: float = 1.0
+
+
+ONCE = Passes()
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    strategy: str
+    groups: tuple[Group, ...]  # Empty where items are shared out, and not subtasks.
+    predicted_ns: float
+
+    @property
+    def launches(self) -> tuple[str, tuple[Group, ...]]:
+        """Equal for strategies that come to the same launches, as one bin and its plain form do."""
+        return _SAME_KERNELS.get(self.strategy, self.strategy), self.groups
+
+
+def rank(
+    model: Model, sizes: Sizes, strategies: Iterable[str], passes: Passes = ONCE, speed: float = 1.0
+) -> list[Option]:
+    """Fastest first. `speed` is the device's compute units over the model's."""
+    costs = Costs(model, sizes, passes, speed)
+    logs = {}
+    if model.components:
+        features = model.components.features(sizes.summary.factors)[0]
+        logs = {name: predict_forest(trees, features) for name, trees in model.corrections.items()}
+    options, known_ns = [], dict[object, float]()
+    for option in map(costs.option, strategies):
+        # A strategy that was not measured errs as its nearest relative does.
+        log = logs.get(option.strategy, logs.get("thread", 0.0))
+        time_ns = known_ns.setdefault(option.launches, option.predicted_ns * math.exp(log))
+        options.append(replace(option, predicted_ns=time_ns))
+    return sorted(options, key=lambda option: option.predicted_ns)
+
+
+class Costs:
+    """Times from the model's tables alone. Groups begin and end at octaves of size."""
+
+    def __init__(
+        self, model: Model, sizes: Sizes, passes: Passes = ONCE, speed: float = 1.0
+    ) -> None:
+        self._model, self._sizes, self._passes, self._speed = model, sizes, passes, speed
+        self._counts = sizes.by_octave(1.0)
+        self._octaves = len(self._counts)
+        largest = np.zeros(self._octaves)
+        largest[sizes.octave] = sizes.size
+        self._largest = np.maximum.accumulate(largest)
+        self._crowded: dict[str, Floats] = {}
+
+    def option(self, strategy: str) -> Option:
+        model, whole = self._model, (0, self._octaves)
+        groups: tuple[Group, ...]
+        if strategy in UNIFORM_LANES or strategy in model.shapes:
+            lanes = UNIFORM_LANES.get(strategy)
+            shape = str(lanes or strategy)
+            time_ns = model.shapes[shape].fixed_ns + math.hypot(*self._work_ns(shape, *whole))
+            groups = (Group(0, lanes),) if lanes else ()
+        elif strategy == "bins":
+            time_ns, groups = self._bins()
+        else:
+            time_ns, groups = min(self._with_children(strategy), key=lambda pair: pair[0])
+        return Option(strategy, groups, time_ns * self._passes.count)
+
+    def _work_ns(self, shape: str, first: int, end: int) -> tuple[float, float]:
+        """In a mean pass: these octaves' time on a full device, and their longest subtask's alone."""
+        tables, sizes = self._model.shapes[shape], self._sizes
+        active = min(self._passes.visits / self._passes.count, 1)
+        if shape not in self._crowded:
+            each_ns = active * lookup(tables.crowded_ns, sizes.size)
+            each_ns += (1 - active) * lookup(tables.skipped_ns, sizes.size)
+            self._crowded[shape] = np.r_[0, np.cumsum(sizes.by_octave(each_ns))] / self._speed
+        longest, summary = self._largest[end - 1], sizes.summary
+        if shape == "batch":
+            longest = min(longest + (BLOCK - 1) * summary.mean, summary.items)
+        alone_ns = float(lookup(tables.alone_ns, longest)) * active
+        return self._crowded[shape][end] - self._crowded[shape][first], alone_ns
+
+    def _bins(self) -> tuple[float, tuple[Group, ...]]:
+        """The best split into ranges of size with ever more lanes, by dynamic programming."""
+        further_ns = self._model.further_launch_ns
+        best: dict[int, tuple[float, tuple[Group, ...]]] = {0: (0.0, ())}
+        ends = [octave + 1 for octave in range(self._octaves) if self._counts[octave]] or [1]
+        for lanes in LANES:
+            for first, (before_ns, groups) in list(best.items()):
+                for end in (end for end in ends if end > first):
+                    time_ns = before_ns + math.hypot(*self._work_ns(str(lanes), first, end))
+                    time_ns += further_ns * (bool(groups) + (lanes > BLOCK))
+                    if end not in best or time_ns < best[end][0]:
+                        best[end] = time_ns, (*groups, Group(least_size_of(first), lanes))
+        time_ns, groups = best[ends[-1]]
+        return self._model.shapes["1"].fixed_ns + time_ns, groups
+
+    def _with_children(self, strategy: str) -> Iterator[tuple[float, tuple[Group, ...]]]:
+        """Each threshold for staying in the parent, with the shapes that its children could have."""
+        model = self._model
+        for stay in range(1, min(self._octaves, _OCTAVES_IN_PARENT) + 1):
+            # The parent's threads look at every subtask.
+            crowded_ns, alone_ns = self._work_ns("1", 0, stay)
+            crowded_ns += self._counts[stay:].sum() * model.shapes["1"].skipped_ns[0]
+            parent_ns = model.shapes["1"].fixed_ns + math.hypot(crowded_ns, alone_ns)
+            if stay == self._octaves:
+                yield parent_ns, (Group(0, 1),)
+                continue
+            for starts, lanes in self._splits(strategy, stay):
+                bounds = zip(lanes, starts, (*starts[1:], self._octaves), strict=True)
+                parts = [self._work_ns(str(own), first, end) for own, first, end in bounds]
+                # Children run side by side, so only the longest of their tails counts.
+                time_ns = math.hypot(sum(part[0] for part in parts), max(part[1] for part in parts))
+                groups = (
+                    Group(least_size_of(s), own) for s, own in zip(starts, lanes, strict=True)
+                )
+                yield (
+                    parent_ns + time_ns + self._launches_ns(strategy, stay, lanes),
+                    (Group(0, 1), *groups),
+                )
+
+    def _splits(
+        self, strategy: str, stay: int
+    ) -> Iterator[tuple[tuple[int, ...], tuple[int, ...]]]:
+        """Where groups of children could begin, and their lanes."""
+        if strategy != "grouped":
+            least = 32 if strategy == "child" else 2
+            yield from (((stay,), (lanes,)) for lanes in LANES if least <= lanes <= BLOCK)
+            return
+        octaves = [octave for octave in range(stay, self._octaves) if self._counts[octave]]
+        costs_ns = {
+            lanes: [math.hypot(*self._work_ns(str(lanes), o, o + 1)) for o in octaves]
+            for lanes in LANES[1:]
+        }
+        for allowed in (c for n in range(1, len(LANES)) for c in combinations(LANES[1:], n)):
+            place = np.maximum.accumulate(np.argmin([costs_ns[lanes] for lanes in allowed], axis=0))
+            used, first = np.unique(place, return_index=True)
+            if len(used) == len(allowed):
+                yield (stay, *(octaves[k] for k in first[1:])), allowed
+
+    def _launches_ns(self, strategy: str, stay: int, lanes: tuple[int, ...]) -> float:
+        model = self._model
+        if strategy not in SCOPES:
+            stages = 2 + (lanes[-1] > BLOCK)
+            return stages * model.child_latency_ns + len(lanes) * model.child_launch_ns
+        subtasks, scope = self._counts.sum(), SCOPES[strategy]
+        share = (
+            self._counts[stay:].sum() / subtasks * min(self._passes.visits / self._passes.count, 1)
+        )
+        launches = max(subtasks / scope, 1) * (1 - (1 - share) ** min(scope, subtasks))
+        slices = math.ceil(launches / MOST_PENDING_LAUNCHES)
+        waits_ns = slices * model.child_latency_ns + (slices - 1) * model.further_launch_ns
+        return waits_ns + launches * model.child_launch_ns

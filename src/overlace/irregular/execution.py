@@ -1,0 +1,120 @@
+"""A loop that is compiled and laid out once, and run many times."""
+
+import time
+from collections.abc import Mapping
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+from overlace.backends.executors import Executor
+from overlace.errors import OverlaceError, suggestion
+from overlace.irregular.generating import kernel_source, result_dtype
+from overlace.irregular.loop import NestedLoop, is_on_device, on_host, typed
+from overlace.irregular.strategies import BLOCK, WITH_CHILDREN, Group, Layout, lay_out
+from overlace.units import MS
+
+_TIMING_NS = 100 * MS
+_MOST_TIMED_RUNS = 25
+
+
+class Placed:
+    """A loop's arrays on a device. All of its strategies share them."""
+
+    def __init__(self, loop: NestedLoop, executor: Executor) -> None:
+        self.loop, self.executor = loop, executor
+        self._given = dict(loop.bound)
+        self.arrays = {name: self._place(name) for name in self._given}
+        self.state = executor.array(np.zeros(2, np.int32))
+
+    def replace(self, arrays: Mapping[str, Any]) -> None:
+        for name, value in arrays.items():
+            if name not in self.loop.arrays:
+                known = list(self.loop.arrays)
+                raise OverlaceError(f'The loop has no array "{name}".{suggestion(name, known)}')
+            old, new = self._given[name], typed(name, value)
+            if new.shape != old.shape:
+                raise OverlaceError(f'"{name}" has {new.size:,} values, and the plan {old.size:,}.')
+            self._given[name] = new.astype(old.dtype, copy=False)
+            self.arrays[name] = self._place(name)
+
+    def reset(self) -> None:
+        """Give the written arrays their first values again."""
+        for name in self.loop.written:
+            if is_on_device(self.arrays[name]):
+                self.arrays[name][...] = self._given[name]
+            else:
+                self.executor.upload(self.arrays[name], self._given[name])
+        self.executor.upload(self.state, np.zeros(2, np.int32))
+
+    def output(self, name: str) -> Any:
+        if is_on_device(self.arrays[name]):
+            return self.arrays[name].copy()
+        return self.executor.download(self.arrays[name], np.empty_like(self._given[name]))
+
+    def _place(self, name: str) -> Any:
+        value = self._given[name]
+        if not value.ndim:
+            return value
+        if is_on_device(value) and self.executor.name == "cuda":
+            return value.copy() if name in self.loop.written else value
+        self._given[name] = on_host(value)
+        return self.executor.array(self._given[name])
+
+
+class Runner:
+    def __init__(self, placed: Placed, strategy: str, groups: tuple[Group, ...]) -> None:
+        self._placed = placed
+        loop, executor = placed.loop, placed.executor
+        layout = lay_out(strategy, groups, loop.host_offsets)
+        kernel_named = executor.compile(
+            kernel_source(loop, strategy, executor.name),
+            f'The loop "{loop.name}"',
+            with_children=strategy in WITH_CHILDREN,
+        )
+        own = {name: executor.array(values) for name, values in scratch_of(loop, layout).items()}
+        self._launches = [
+            (
+                kernel_named(launch.kernel),
+                launch.blocks,
+                [own[arg] if isinstance(arg, str) else np.int32(arg) for arg in launch.args],
+            )
+            for launch in layout.launches
+            if launch.blocks
+        ]
+        self.passes = 0
+
+    def run(self) -> int:
+        """Return the host's time from the first launch until all is done."""
+        placed, executor = self._placed, self._placed.executor
+        placed.reset()
+        shared, state = [*placed.arrays.values(), placed.state], np.zeros(2, np.int32)
+        executor.finish()
+        began_ns, self.passes = time.perf_counter_ns(), 0
+        while self.passes < max(state[0], 1) and not state[1]:
+            for kernel, blocks, args in self._launches:
+                executor.launch(kernel, blocks, BLOCK, [*args, *shared, np.int32(self.passes)])
+            self.passes += 1
+            if placed.loop.repeats:
+                executor.download(placed.state, state)
+        executor.finish()
+        time_ns = time.perf_counter_ns() - began_ns
+        if error := executor.download(placed.state, state)[1]:
+            raise OverlaceError(f"A launch from the device failed with CUDA's error {error}.")
+        return time_ns
+
+
+def scratch_of(loop: NestedLoop, layout: Layout) -> dict[str, Any]:
+    return {**layout.tables, "partials": np.zeros(layout.partials, result_dtype(loop))}
+
+
+def median_times_ns(runners: list[Runner], budget_ns: int = _TIMING_NS) -> list[int]:
+    """Time each after a first run, in turns, so that a passing disturbance meets them all."""
+    for runner in runners:
+        runner.run()
+    times_ns: list[list[int]] = [[] for _ in runners]
+    for _ in range(_MOST_TIMED_RUNS):
+        for runner, own in zip(runners, times_ns, strict=True):
+            if sum(own) < budget_ns:
+                own.append(runner.run())
+    return [round(median(own)) for own in times_ns]

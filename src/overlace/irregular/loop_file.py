@@ -1,0 +1,45 @@
+"""A user's loop over a matrix's rows, described in TOML."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from overlace.errors import OverlaceError
+from overlace.formats.base import reading
+from overlace.irregular.algorithms import Problem, columns_of, vector_for, weights_of
+from overlace.irregular.loop import NestedLoop
+
+_MOST_BYTES = 1 << 20
+
+
+class _LoopFile(msgspec.Struct, forbid_unknown_fields=True):
+    body: str
+    combine: str = "sum"
+    result: str = "float64"
+    when: str | None = None
+    finish: str | None = None
+
+
+def problem_in_file(path: Path, matrix: Any, vector: Any) -> Problem:
+    """Its code can name columns, weights and x, and writes results."""
+    with reading(path) as source:
+        if len(source.head) >= _MOST_BYTES:
+            raise OverlaceError(f"{path} is too large for a loop: the limit is 1 MiB.")
+        try:
+            described = msgspec.convert(tomllib.loads(source.head_text), _LoopFile)
+        except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
+            raise OverlaceError(f"{path} does not describe a loop: {error}.") from error
+
+    def restart(vector: Any = None) -> dict[str, Any]:
+        return {"x": vector_for(vector, matrix).astype("float64")}
+
+    arrays = {"columns": columns_of(matrix), "weights": weights_of(matrix), **restart(vector)}
+    fields = msgspec.structs.asdict(described)
+    return Problem(
+        loop=NestedLoop(
+            name=path.stem, offsets=matrix.indptr, arrays=arrays, writes=("results",), **fields
+        ),
+        restart=restart,
+    )
