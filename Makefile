@@ -35,6 +35,7 @@ speed: setup
 	$(BIN)/python -m benchmarks.speed.schedule
 	$(BIN)/python -m benchmarks.speed.kernel_many
 	$(BIN)/python -m benchmarks.speed.record_overhead
+	$(BIN)/python -m benchmarks.speed.nested
 
 # A GPU node's own Python runs the campaign. A rehearsal gets PyTorch in an environment of its own.
 .PHONY: campaign unpack

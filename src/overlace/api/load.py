@@ -22,9 +22,9 @@ from overlace.units import parse_duration_ns
 Source = str | os.PathLike[str] | Trace | Mapping[str, Any]
 
 NO_DEVICE_WORK = (
-    "The trace holds no device work. Record it with `overlace record`, with activities=[ProfilerActivity.CPU, "
-    "ProfilerActivity.CUDA] in torch.profiler, or with nsys profile --trace=cuda,nvtx, and let "
-    "the GPU finish before the recording stops."
+    "The trace holds no device work. Record it with `overlace record`, with "
+    "activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA] in torch.profiler, or with nsys "
+    "profile --trace=cuda,nvtx, and let the GPU finish before the recording stops."
 )
 
 

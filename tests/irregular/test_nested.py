@@ -1,0 +1,121 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import overlace
+from overlace import NestedLoop, OverlaceError
+from overlace.irregular.strategies import FLAT, STRATEGIES
+from tests.shared_data import shared
+
+PATH = scipy.sparse.csr_array(([2.0, 0.5], ([0, 1], [1, 2])), shape=(4, 4))
+
+
+@pytest.fixture
+def path_file(tmp_path):
+    scipy.io.mmwrite(tmp_path / "path.mtx", PATH)
+    return tmp_path / "path.mtx"
+
+
+@pytest.fixture
+def no_device(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyopencl", None)
+    monkeypatch.setitem(sys.modules, "cuda.core", None)
+
+
+def test_the_command_writes_one_value_a_line_and_explains_itself(path_file, tmp_path):
+    command = [sys.executable, "-m", "overlace", "nested", "sssp", path_file, "--json"]
+
+    printed = json.loads(subprocess.check_output([*command, "-o", tmp_path / "lengths"]))
+
+    assert (tmp_path / "lengths").read_text() == "0\n2\n2.5\ninf\n"
+    assert printed["strategy"] in STRATEGIES
+    assert printed["predicted_ns"] > 0
+    assert printed["measured_ns"] > 0
+    assert sum(factor["importance"] for factor in printed["factors"]) == pytest.approx(1, abs=0.02)
+
+
+def test_a_plan_runs_again_from_another_source():
+    result = overlace.nested("bfs", PATH)
+
+    assert result.values.tolist() == [0, 1, 2, np.inf]
+    assert result.run(source=1).tolist() == [np.inf, 0, 1, np.inf]
+    with pytest.raises(OverlaceError, match="another source only"):
+        result.run(vector=[1, 2, 3, 4])
+
+
+def test_a_complex_matrix_multiplies_as_in_scipy():
+    matrix, vector = PATH * (1 + 2j), np.array([1, 1j, 3, 4])
+
+    assert overlace.nested("spmv", matrix, vector=vector).values == pytest.approx(matrix @ vector)
+
+
+def test_all_puts_a_measured_time_beside_each_prediction():
+    result = overlace.nested("spmv", PATH, strategy="all", backend="opencl")
+
+    assert {row.strategy for row in result.strategies if row.measured_ns} == set(FLAT)
+    assert result.strategy == result.strategies[0].strategy
+
+
+def test_a_loop_in_a_file_sees_the_matrix(path_file, tmp_path):
+    (tmp_path / "heaviest.toml").write_text(
+        'body = "weights[item] * x[columns[item]]"\ncombine = "max"'
+    )
+
+    result = overlace.nested(tmp_path / "heaviest.toml", path_file, vector=[1, 10, 100, 1000])
+
+    assert result.values.tolist() == [20, 50, -np.inf, -np.inf]
+
+
+def test_without_a_device_it_predicts_and_emits(no_device, tmp_path):
+    result = overlace.nested("spmv", shared("truth/matrices/as20graph.txt.gz"), emit=tmp_path)
+
+    assert (result.device, result.measured_ns, result.values) == (None, None, None)
+    assert {row.strategy for row in result.strategies} == set(STRATEGIES)
+    assert result.strategy != "thread"
+    assert sum(part.items for part in result.distribution) == 26467
+    assert (tmp_path / "kernels.cu").exists()
+    with pytest.raises(OverlaceError, match="pip install"):
+        overlace.nested("spmv", PATH, output=tmp_path / "values")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "graph", "options", "cause"),
+    [
+        ("sssp", -PATH, {}, "negative weight, and the edge from vertex 0 to 1"),
+        ("bfs", PATH[:3], {}, "square matrix"),
+        ("colouring", PATH[:3], {}, "square matrix"),
+        ("bfs", PATH, {"source": 4}, "out of range"),
+        ("bfs", PATH, {"source": -1}, "out of range"),
+        ("spmv", PATH, {"vector": [1, 2]}, "must hold 4 numbers"),
+        ("spmv", PATH, {"source": 1}, "takes no --source"),
+        ("spvm", PATH, {}, 'Did you mean "spmv"'),
+        ("spmv", PATH, {"strategy": "mergepath"}, 'Did you mean "merge_path"'),
+        ("spmv", PATH, {"strategy": "grouped", "backend": "opencl"}, "takes --backend cuda"),
+        ("spmv", scipy.sparse.csr_array(([1.0], [7], [0, 1]), shape=(1, 2)), {}, "Column 7"),
+        ("spmv", [1, 2], {}, "not list"),
+    ],
+)
+def test_bad_input_names_its_cause(algorithm, graph, options, cause):
+    with pytest.raises(OverlaceError, match=cause):
+        overlace.nested(algorithm, graph, **options)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"offsets": [0, 2, 1]}, "never fall"),
+        ({"offsets": [0, 2**31]}, "the limit is 2,000,000,000"),
+        ({"arrays": {"x; y": np.ones(2)}}, "cannot be called"),
+        ({"arrays": {"x": np.ones(2, bool)}}, "holds bool"),
+        ({"combine": "none"}, "no result"),
+        ({"body": "return missing[item];"}, "does not compile(?s:.*)missing"),
+    ],
+)
+def test_a_bad_loop_names_its_cause(fields, cause):
+    with pytest.raises(OverlaceError, match=cause):
+        overlace.nested(NestedLoop(**{"offsets": [0, 2], "body": "1"} | fields))
