@@ -33,7 +33,8 @@ def read(source: Source) -> Trace:
             f"{source.path} is a Chrome trace without any of the events that PyTorch's profiler "
             "writes. Record it with torch.profiler and export_chrome_trace."
         )
-    rank = _rank(stream.header)
+    job = _header_value(stream.header, "distributedInfo", _Distributed) or _Distributed()
+    rank = job.rank
     base_ns = _header_value(stream.header, "baseTimeNanoseconds", int) or 0
 
     def table(name: str) -> pl.DataFrame:
@@ -55,6 +56,7 @@ def read(source: Source) -> Trace:
         calls=calls,
         ranges=ranges,
         devices=_devices(stream.header, rank),
+        job_ranks=job.world_size,
         time_resolution_ns=1000 if is_whole_microseconds else 1,
     )
 
@@ -69,6 +71,7 @@ def _header_value(header: dict[str, msgspec.Raw], key: str, expected: Any) -> An
 
 class _Distributed(msgspec.Struct):
     rank: int = 0
+    world_size: int | None = None
 
 
 class _Properties(msgspec.Struct, rename="camel"):
@@ -83,10 +86,6 @@ class _Properties(msgspec.Struct, rename="camel"):
     major: int | None = None
     minor: int = 0
     multi_processor_count: int | None = None
-
-
-def _rank(header: dict[str, msgspec.Raw]) -> int:
-    return (_header_value(header, "distributedInfo", _Distributed) or _Distributed()).rank
 
 
 def _devices(header: dict[str, msgspec.Raw], rank: int) -> tuple[DeviceInfo, ...]:

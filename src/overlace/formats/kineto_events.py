@@ -38,6 +38,16 @@ _COPY_DIRECTIONS = {
     "p2p": "PtoP",
     "h2h": "HtoH|HostToHost",
 }
+_ELEMENT_BYTES = {
+    name: size
+    for size, names in (
+        (1, "Byte Char Bool Float8_e4m3fn Float8_e5m2"),
+        (2, "Short Half BFloat16"),
+        (4, "Int Float"),
+        (8, "Long Double ComplexFloat"),
+    )
+    for name in names.split()
+}
 
 
 class Args(msgspec.Struct, gc=False, frozen=True):
@@ -52,6 +62,11 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     registers: Any = field(default=None, name="registers per thread")
     shared_bytes: Any = field(default=None, name="shared memory")
     collective: Any = field(default=None, name="Collective name")
+    group: Any = field(default=None, name="Process Group Name")
+    members: Any = field(default=None, name="Group size")
+    elements_in: Any = field(default=None, name="In msg nelems")
+    elements_out: Any = field(default=None, name="Out msg nelems")
+    dtype: Any = None
     event_stream: Any = field(default=None, name="wait_on_stream")
     event_correlation: Any = field(default=None, name="wait_on_cuda_event_record_corr_id")
     shapes: Raw = field(default=_NULL, name="Input Dims")
@@ -91,12 +106,15 @@ _WHOLE_NUMBERS = {
         "bytes",
         "registers",
         "shared_bytes",
+        "members",
+        "elements_in",
+        "elements_out",
     ),
     "ranges": (),
     "calls": ("correlation",),
     "syncs": ("correlation", "device", "stream", "event_stream", "event_correlation"),
 }
-_OTHER_ARGUMENTS = {"activities": ("grid", "block", "collective")}
+_OTHER_ARGUMENTS = {"activities": ("grid", "block", "collective", "group", "dtype")}
 _INPUTS = ("shapes", "dtypes", "scalars")
 _ROWS_AT_ONCE = 50_000  # Each polars call has a cost of its own, so rows are gathered first.
 
@@ -197,7 +215,11 @@ class TableBuilder:
         if kind == "d2d":
             texts = [key if isinstance(key, str) else None for key in self._text_ids]
             kinds, pinned = _copy_details(pl.Series(texts, dtype=pl.String).gather(frame["name"]))
-        return frame.with_columns(
+        dtype = pl.Series(columns["dtype"], dtype=pl.String, strict=False)
+        element_bytes = dtype.replace_strict(_ELEMENT_BYTES, default=None, return_dtype=pl.Int64)
+        return frame.drop("elements_in", "elements_out").with_columns(
+            pl.col("bytes").fill_null(frame["elements_in", "elements_out"].max_horizontal() * element_bytes),
+            group=pl.Series(columns["group"], dtype=pl.String, strict=False),
             **_axes("grid", columns["grid"]),
             **_axes("block", columns["block"]),
             collective=pl.Series(columns["collective"], dtype=pl.String, strict=False),

@@ -47,6 +47,8 @@ ACTIVITIES = pl.Schema(
         "registers": pl.Int32(),  # Per thread.
         "shared_bytes": pl.Int32(),  # Per block, static and dynamic together.
         "collective": pl.String(),  # Its name, where the profiler marks a kernel as one.
+        "group": pl.String(),  # A collective's process group. Its `bytes` are the whole buffer's.
+        "members": pl.Int32(),
     }
 )
 
@@ -205,6 +207,8 @@ class Trace:
     power: pl.DataFrame = field(default_factory=POWER.to_frame)
     counters: pl.DataFrame = field(default_factory=COUNTERS.to_frame)
     devices: tuple[DeviceInfo, ...] = ()
+    job_ranks: int | None = None  # How many the whole job has, where the file says.
+    clock: int | None = None  # Equal for traces that are known to share one.
     states_waits: bool = False  # `dependencies` holds every wait for an event.
     overhead_per_call_ns: int | None = None  # The recorder's own, where it measured that.
     time_resolution_ns: int = 1  # How finely the file gives start times.
