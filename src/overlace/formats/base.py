@@ -53,6 +53,8 @@ class Format:
     description: str  # As it reads in the list of supported files.
     recognises: Callable[[Source], bool]
     read: Callable[[Source], Trace]
+    # Where the profiler spreads one process over several files.
+    read_together: Callable[[list[Source]], Trace] | None = None
 
 
 @contextmanager

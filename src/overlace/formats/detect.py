@@ -3,12 +3,14 @@
 import importlib
 import pkgutil
 import zlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from overlace import formats
 from overlace.errors import OverlaceError
 from overlace.formats.base import Format, Source, reading
+from overlace.formats.rocprof_files import process_of
 from overlace.formats.tidy import tidy
 from overlace.trace.tables import Trace
 
@@ -20,9 +22,31 @@ def known_formats() -> tuple[Format, ...]:
     return tuple(module.FORMAT for module in modules if hasattr(module, "FORMAT"))
 
 
-def read_trace(path: Path) -> Trace:
+def grouped(paths: Sequence[Path]) -> list[tuple[Path, ...]]:
+    """Put the files of one process together, where the first of them stood. Opens none."""
+    groups: dict[object, list[Path]] = {}
+    for position, path in enumerate(paths):
+        groups.setdefault(process_of(path) or position, []).append(path)
+    return [tuple(dict.fromkeys(group)) for group in groups.values()]
+
+
+def read_trace(*paths: Path) -> Trace:
+    """Read one file, or one of the groups that `grouped` gives."""
+    if len(paths) == 1:
+        with reading(paths[0]) as source:
+            return tidy(_format_of(source).read(source))
+    for candidate in known_formats():
+        if candidate.read_together and any(_recognises(candidate, path) for path in paths):
+            return tidy(candidate.read_together([Source(path) for path in paths]))
+    raise OverlaceError(
+        f"{', '.join(map(str, paths))} are named like the files of one rocprofv3 run, but hold "
+        "none of its tables. Rename them, or give one at a time."
+    )
+
+
+def _recognises(candidate: Format, path: Path) -> bool:
     with reading(path) as source:
-        return tidy(_format_of(source).read(source))
+        return candidate.recognises(source)
 
 
 def _format_of(source: Source) -> Format:

@@ -145,6 +145,19 @@ COUNTERS = pl.Schema(
     }
 )
 
+# All that a summary without a timeline says: one row for each kernel's name.
+KERNEL_TOTALS = pl.Schema(
+    {
+        "rank": pl.Int32(),
+        "name": pl.String(),
+        "count": pl.Int64(),
+        "total_ns": pl.Int64(),
+        "min_ns": pl.Int64(),
+        "median_ns": pl.Int64(),
+        "max_ns": pl.Int64(),
+    }
+)
+
 TABLES = {
     "activities": ACTIVITIES,
     "calls": CALLS,
@@ -154,6 +167,7 @@ TABLES = {
     "messages": MESSAGES,
     "power": POWER,
     "counters": COUNTERS,
+    "kernel_totals": KERNEL_TOTALS,
 }
 
 _NEVER_NULL = ("rank", "process", "thread")
@@ -206,6 +220,7 @@ class Trace:
     messages: pl.DataFrame = field(default_factory=MESSAGES.to_frame)
     power: pl.DataFrame = field(default_factory=POWER.to_frame)
     counters: pl.DataFrame = field(default_factory=COUNTERS.to_frame)
+    kernel_totals: pl.DataFrame = field(default_factory=KERNEL_TOTALS.to_frame)
     devices: tuple[DeviceInfo, ...] = ()
     job_ranks: int | None = None  # How many the whole job has, where the file says.
     clock: int | None = None  # Equal for traces that are known to share one.
