@@ -5,7 +5,7 @@ from sklearn.ensemble import RandomForestRegressor
 from benchmarks.nested_fit.published import fitted_model, matrices
 from overlace import OverlaceError
 from overlace.backends.executors import open_executor
-from overlace.irregular.choosing import rank
+from overlace.irregular.choosing import ONCE, Passes, rank
 from overlace.irregular.forest import fit_forest, predict_forest
 from overlace.irregular.model import default_model, read_model, write_model
 from overlace.irregular.sizes import Sizes
@@ -15,8 +15,8 @@ from overlace.irregular.tuning import tune
 from tests.shared_data import shared
 
 
-def options_for(sizes):
-    ranked = rank(default_model(False), Sizes.of(np.r_[0, np.cumsum(sizes)]), STRATEGIES)
+def options_for(sizes, passes=ONCE):
+    ranked = rank(default_model(False), Sizes.of(np.r_[0, np.cumsum(sizes)]), STRATEGIES, passes)
     return {option.strategy: option for option in ranked}
 
 
@@ -58,6 +58,22 @@ def test_even_small_subtasks_get_a_thread_and_one_huge_one_does_not():
     skewed = options_for(np.r_[np.full(100_000, 3), 5_000_000])
     assert next(iter(skewed)) in ("merge_path", "bins")
     assert skewed["grouped"].groups[-1].lanes > 256
+
+
+def test_each_pass_of_a_search_waits_for_its_longest_subtask():
+    options = options_for(np.full(10_000, 1000), Passes(200, 1))
+
+    assert next(iter(options.values())).groups[0].lanes >= 32
+    assert options["thread"].predicted_ns > 2 * options["warp"].predicted_ns
+    # Where no child would be launched, the plain kernel wins the tie.
+    assert next(iter(options_for(np.full(1_000_000, 27), Passes(200, 1)))) == "thread"
+
+
+def test_a_warp_is_near_the_best_on_long_even_rows_and_gains_nothing_on_a_tiny_input():
+    options = options_for(np.full(1_000_000, 100))
+
+    assert options["warp"].predicted_ns < 1.5 * next(iter(options.values())).predicted_ns
+    assert next(iter(options_for(np.full(10, 3)))) == "thread"
 
 
 def test_larger_subtasks_get_wider_shapes_and_grouping_never_loses_to_one_shape():

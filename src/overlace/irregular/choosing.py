@@ -16,6 +16,7 @@ from overlace.irregular.strategies import (
     MOST_PENDING_LAUNCHES,
     SCOPES,
     UNIFORM_LANES,
+    WARP,
     Group,
 )
 
@@ -55,13 +56,30 @@ def rank(
     if model.components:
         features = model.components.features(sizes.summary.factors)[0]
         logs = {name: predict_forest(trees, features) for name, trees in model.corrections.items()}
+    fixed_ns = model.shapes["1"].fixed_ns * passes.count
     options, known_ns = [], dict[object, float]()
     for option in map(costs.option, strategies):
-        # A strategy that was not measured errs as its nearest relative does.
-        log = logs.get(option.strategy, logs.get("thread", 0.0))
-        time_ns = known_ns.setdefault(option.launches, option.predicted_ns * math.exp(log))
+        if option.strategy in logs or not logs:
+            time_ns = option.predicted_ns * math.exp(logs.get(option.strategy, 0.0))
+        else:
+            # Unmeasured, it errs as `thread` does, but for work whose reads coalesce.
+            share, lone = _coalesced_share(sizes, option.groups), logs["thread"]
+            beyond = math.expm1(share * (logs["merge_path"] - lone))  # 0 keeps ties with `thread`.
+            time_ns = option.predicted_ns + (option.predicted_ns - fixed_ns) * beyond
+            time_ns *= math.exp(lone)
+        time_ns = known_ns.setdefault(option.launches, time_ns)
         options.append(replace(option, predicted_ns=time_ns))
     return sorted(options, key=lambda option: option.predicted_ns)
+
+
+def _coalesced_share(sizes: Sizes, groups: tuple[Group, ...]) -> float:
+    """Over all work: 0 where a thread has the subtask, and 1 where a warp or more shares it."""
+    if not groups:
+        return 1.0
+    member = np.searchsorted([group.least_size for group in groups], sizes.size, side="right") - 1
+    together = np.log2([min(group.lanes, WARP) for group in groups]) / math.log2(WARP)
+    steps = (sizes.size + 1) * sizes.count
+    return float(together[member] @ steps / max(steps.sum(), 1))
 
 
 class Costs:
@@ -76,7 +94,10 @@ class Costs:
         largest = np.zeros(self._octaves)
         largest[sizes.octave] = sizes.size
         self._largest = np.maximum.accumulate(largest)
+        self._active = min(passes.visits / passes.count, 1)  # A subtask's chance in one pass.
+        self._all_skipped = ((1 - self._active) ** self._counts).tolist()
         self._crowded: dict[str, Floats] = {}
+        self._alone: dict[str, list[float]] = {}
 
     def option(self, strategy: str) -> Option:
         model, whole = self._model, (0, self._octaves)
@@ -94,16 +115,20 @@ class Costs:
 
     def _work_ns(self, shape: str, first: int, end: int) -> tuple[float, float]:
         """In a mean pass: these octaves' time on a full device, and their longest subtask's alone."""
-        tables, sizes = self._model.shapes[shape], self._sizes
-        active = min(self._passes.visits / self._passes.count, 1)
+        tables, sizes, active = self._model.shapes[shape], self._sizes, self._active
         if shape not in self._crowded:
             each_ns = active * lookup(tables.crowded_ns, sizes.size)
             each_ns += (1 - active) * lookup(tables.skipped_ns, sizes.size)
             self._crowded[shape] = np.r_[0, np.cumsum(sizes.by_octave(each_ns))] / self._speed
-        longest, summary = self._largest[end - 1], sizes.summary
-        if shape == "batch":
-            longest = min(longest + (BLOCK - 1) * summary.mean, summary.items)
-        alone_ns = float(lookup(tables.alone_ns, longest)) * active
+            longest, summary = self._largest, sizes.summary
+            if shape == "batch":
+                longest = np.minimum(longest + (BLOCK - 1) * summary.mean, summary.items)
+            self._alone[shape] = lookup(tables.alone_ns, longest).tolist()
+        # Each pass waits for the longest subtask that is active in it, however few those are.
+        alone_ns = 0.0
+        for octave in range(first, end):
+            skipped = self._all_skipped[octave]
+            alone_ns = skipped * alone_ns + (1 - skipped) * self._alone[shape][octave]
         return self._crowded[shape][end] - self._crowded[shape][first], alone_ns
 
     def _bins(self) -> tuple[float, tuple[Group, ...]]:
@@ -170,9 +195,7 @@ class Costs:
             stages = 2 + (lanes[-1] > BLOCK)
             return stages * model.child_latency_ns + len(lanes) * model.child_launch_ns
         subtasks, scope = self._counts.sum(), SCOPES[strategy]
-        share = (
-            self._counts[stay:].sum() / subtasks * min(self._passes.visits / self._passes.count, 1)
-        )
+        share = self._counts[stay:].sum() / subtasks * self._active
         launches = max(subtasks / scope, 1) * (1 - (1 - share) ** min(scope, subtasks))
         slices = math.ceil(launches / MOST_PENDING_LAUNCHES)
         waits_ns = slices * model.child_latency_ns + (slices - 1) * model.further_launch_ns
