@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -6,10 +7,13 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from rich.console import Console
 
 import overlace
 from overlace import NestedLoop, OverlaceError
 from overlace.irregular.strategies import FLAT, STRATEGIES
+from overlace.irregular.synthetic import random_sizes
+from overlace.report.nested_screen import show_nested
 from tests.shared_data import shared
 
 PATH = scipy.sparse.csr_array(([2.0, 0.5], ([0, 1], [1, 2])), shape=(4, 4))
@@ -71,6 +75,44 @@ def test_a_loop_in_a_file_sees_the_matrix(path_file, tmp_path):
     assert result.values.tolist() == [20, 50, -np.inf, -np.inf]
 
 
+def test_a_loop_has_comments_and_its_own_finish_and_keeps_its_types():
+    plan = overlace.nested(
+        NestedLoop(
+            offsets=[0, 2, 3],
+            body="item * scale // what we return",
+            when="task > 0 // not the first",
+            finish="results[task] = result + 1;",
+            result=np.float32,
+            arrays={"scale": 2},
+        )
+    )
+
+    assert (plan.values.tolist(), plan.run(scale=3).tolist()) == ([0, 5], [0, 7])
+    with pytest.raises(OverlaceError, match="cut to whole numbers"):
+        plan.run(scale=0.5)
+
+
+def test_a_real_plan_reads_another_vector_and_refuses_a_complex_one(tmp_path):
+    plan = overlace.nested("spmv", PATH)
+    (tmp_path / "x").write_text("1\n2\n4\n8\n")
+
+    assert plan.run(vector=tmp_path / "x").tolist() == [4, 2, 0, 0]
+    with pytest.raises(OverlaceError, match="is complex"):
+        plan.run(vector=[1j] * 4)
+
+
+def test_without_a_device_the_result_repeats_and_a_skewed_loop_fits_the_screen(no_device):
+    loop = NestedLoop(offsets=np.r_[0, np.cumsum(random_sizes(20_000_000, 40, 1.05, 1))], body="1")
+    result, screen = overlace.nested(loop, strategy="grouped"), io.StringIO()
+
+    show_nested(Console(file=screen, width=80), result)
+
+    assert result.to_dict() == overlace.nested(loop, strategy="grouped").to_dict()
+    assert len(screen.getvalue().splitlines()) <= 40
+    assert "in the parent" in screen.getvalue()
+    assert "…" not in screen.getvalue()
+
+
 def test_without_a_device_it_predicts_and_emits(no_device, tmp_path):
     result = overlace.nested("spmv", shared("truth/matrices/as20graph.txt.gz"), emit=tmp_path)
 
@@ -98,6 +140,11 @@ def test_without_a_device_it_predicts_and_emits(no_device, tmp_path):
         ("spmv", PATH, {"strategy": "grouped", "backend": "opencl"}, "takes --backend cuda"),
         ("spmv", scipy.sparse.csr_array(([1.0], [7], [0, 1]), shape=(1, 2)), {}, "Column 7"),
         ("spmv", [1, 2], {}, "not list"),
+        (PATH, None, {}, "algorithm comes first"),
+        ("bfs", PATH, {"source": "1"}, "whole number"),
+        ("spmv", PATH, {"vector": np.ones((2, 2))}, "one row or column"),
+        ("spmv", PATH, {"vector": [[1], [2, 3]]}, "one flat list"),
+        ("loop.toml", PATH, {"source": 1}, "takes no --source"),
     ],
 )
 def test_bad_input_names_its_cause(algorithm, graph, options, cause):
@@ -113,6 +160,11 @@ def test_bad_input_names_its_cause(algorithm, graph, options, cause):
         ({"arrays": {"x; y": np.ones(2)}}, "cannot be called"),
         ({"arrays": {"x": np.ones(2, bool)}}, "holds bool"),
         ({"combine": "none"}, "no result"),
+        ({"arrays": {"global": np.ones(2)}}, "a keyword"),
+        ({"arrays": {"results": np.ones(0)}}, "a value for each of the 1 subtasks"),
+        ({"body": "// nothing"}, "must be C code"),
+        ({"body": "int twice = 2 * item; twice;"}, "returns no value"),
+        ({"body": "another_pass(); return 1;"}, "repeats=True"),
         ({"body": "return missing[item];"}, "does not compile(?s:.*)missing"),
     ],
 )

@@ -12,6 +12,7 @@ import numpy as np
 from overlace.api.nested_inputs import find_executor, find_model, read_problem
 from overlace.errors import OverlaceError
 from overlace.files import replacing
+from overlace.formats.graphs import read_vector
 from overlace.irregular import emitting
 from overlace.irregular.algorithms import Problem
 from overlace.irregular.choosing import Option, rank
@@ -99,7 +100,7 @@ def nested(
         measured_ns=measured_ns.get(chosen.strategy),
         predicted_passes=problem.passes.count,
         passes=runner.passes if runner else None,
-        choice_ns=choice_ns,
+        choice_ns=choice_ns if executor else None,
         setup_ns=setup_ns,
         sizes=sizes.summary,
         distribution=_size_ranges(sizes, _SHOWN_SIZES),
@@ -117,6 +118,8 @@ def nested(
 
 
 def _run(problem: Problem, placed: Placed, runner: Runner, **inputs: Any) -> Any:
+    if isinstance(inputs.get("vector"), str | os.PathLike):
+        inputs["vector"] = read_vector(Path(inputs["vector"]))
     placed.replace(problem.arrays_for(inputs))
     runner.run()
     return problem.decode(placed.output(problem.loop.written[0]))

@@ -27,9 +27,16 @@ def read_problem(
                 "A NestedLoop brings its own arrays. Give it no graph, source or vector."
             )
         return Problem(loop=algorithm), "offsets", []
+    if not isinstance(algorithm, str | os.PathLike):
+        raise OverlaceError(
+            "The algorithm comes first: its name, a TOML file or a NestedLoop, not "
+            f"{type(algorithm).__name__}."
+        )
     is_file = os.fspath(algorithm).lower().endswith(".toml")
     if not is_file:
         check_algorithm(os.fspath(algorithm))
+    elif source is not None:
+        raise OverlaceError(f"The loop in {algorithm} takes no --source. Leave it out.")
     if isinstance(vector, str | os.PathLike):
         vector = read_vector(Path(vector))
     if isinstance(graph, str | os.PathLike):
@@ -44,7 +51,9 @@ def read_problem(
 
 def _checked_rows(graph: Any) -> Any:
     if isinstance(graph, np.ndarray) and graph.ndim == 2:
-        graph = scipy.sparse.csr_array(graph)
+        if graph.dtype.kind not in "biufc":
+            raise OverlaceError(f"The matrix holds {graph.dtype}. Convert it to numbers.")
+        graph = scipy.sparse.csr_array(graph.astype("f4") if graph.dtype == "f2" else graph)
     if not hasattr(graph, "tocsr") or len(graph.shape) != 2:
         raise OverlaceError(
             f"A graph is a file's path, or a matrix of SciPy or CuPy, not {type(graph).__name__}."

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import breadth_first_order
 
 from overlace.errors import OverlaceError, suggestion
 from overlace.irregular.choosing import ONCE, Passes
-from overlace.irregular.loop import NestedLoop, is_on_device, library_of, on_host
+from overlace.irregular.loop import NestedLoop, is_on_device, library_of, on_host, typed
 
 _WHOLE_IN_FLOAT32 = 2**24
 _WINDOW = 63  # Colours that one pass looks at. The last bit says that a vertex must wait.
@@ -28,6 +28,13 @@ class Problem:
 
     def arrays_for(self, inputs: dict[str, Any]) -> dict[str, Any]:
         if not inputs or self.restart is dict:
+            for name in inputs.keys() & self.loop.arrays.keys():
+                new, old = typed(name, inputs[name]).dtype, self.loop.bound[name].dtype
+                if new.kind == "f" and old.kind != "f":
+                    raise OverlaceError(
+                        f'The plan was built for {old} in "{name}", and {new} would be cut to '
+                        "whole numbers. Build it with floats there."
+                    )
             return inputs
         (takes,) = inspect.signature(self.restart).parameters
         if list(inputs) != [takes]:
@@ -69,12 +76,13 @@ def weights_of(matrix: Any) -> Any:
 
 
 def _spmv(matrix: Any, vector: Any) -> Problem:
-    if matrix.dtype.kind == "c" or np.iscomplexobj(vector):
+    vector = vector_for(vector, matrix)
+    if "c" in (matrix.dtype.kind, vector.dtype.kind):
         return _complex_spmv(matrix, vector)
     weights = weights_of(matrix)
 
     def restart(vector: Any = None) -> dict[str, Any]:
-        return {"x": vector_for(vector, matrix).astype(weights.dtype, copy=False)}
+        return {"x": real_vector_for(vector, matrix, weights.dtype)}
 
     loop = NestedLoop(
         name="spmv",
@@ -91,13 +99,28 @@ def vector_for(vector: Any, matrix: Any) -> Any:
     xp = library_of(matrix.data)
     if vector is None:
         return xp.ones(matrix.shape[1])
-    vector = (vector if is_on_device(vector) else xp.asarray(vector)).ravel()
+    try:
+        vector = vector if is_on_device(vector) else xp.asarray(vector)
+    except ValueError as error:
+        raise OverlaceError("The vector must be one flat list of numbers.") from error
+    if vector.size not in (*vector.shape, 1):
+        raise OverlaceError(f"The vector has the shape {vector.shape}. Give one row or column.")
+    vector = vector.ravel()
     if len(vector) != matrix.shape[1] or vector.dtype.kind not in "biufc":
         raise OverlaceError(
             f"The vector must hold {matrix.shape[1]:,} numbers, one for each column. It has "
             f"{len(vector):,} of type {vector.dtype}."
         )
     return vector
+
+
+def real_vector_for(vector: Any, matrix: Any, dtype: Any) -> Any:
+    vector = vector_for(vector, matrix)
+    if vector.dtype.kind == "c":
+        raise OverlaceError(
+            "The vector is complex, and the plan is real. Build a plan of spmv with that vector."
+        )
+    return vector.astype(dtype, copy=False)
 
 
 def _complex_spmv(matrix: Any, vector: Any) -> Problem:
@@ -119,9 +142,9 @@ def _complex_spmv(matrix: Any, vector: Any) -> Problem:
 def _at_source(matrix: Any, source: int | None, elsewhere: float, dtype: Any) -> Any:
     count = matrix.shape[0]
     values = library_of(matrix.data).full(count, elsewhere, dtype)
-    if (count or source) and not (
-        isinstance(source or 0, int | np.integer) and 0 <= (source or 0) < count
-    ):
+    if not isinstance(source, int | np.integer | None):
+        raise OverlaceError(f"The source must be a whole number, not {source!r}.")
+    if (count or source) and not 0 <= (source or 0) < count:
         raise OverlaceError(
             f"The source {source} is out of range: the graph has {count:,} vertices, counted from 0."
         )

@@ -25,6 +25,15 @@ RESULTS = "results"
 MOST_STEPS = 2_000_000_000  # Subtasks and items together, as the kernels count in 32 bits.
 
 _RESERVED = ("offsets", "task", "item", "result", "pass", "state", "i64", "u64")
+# Words of C, CUDA or OpenCL that someone might well call an array, and the generated code's own.
+_KEYWORDS = re.compile(
+    r"auto|bool|break|case|class|const|constant|continue|default|delete|do|double|else|extern|"
+    r"false|float|for|generic|global|half|if|inline|kernel|local|new|operator|pipe|private|public|"
+    r"register|restrict|return|signed|sizeof|static|struct|switch|template|this|true|union|"
+    r"unsigned|void|volatile|while|char|short|int|long|result_t|another_pass|"
+    r"BLOCK|FUNCTION|GLOBAL|GROUP|IDENTITY|INFINITY|KERNEL|LOOP|SHARED|THREAD"
+)
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,6 +65,9 @@ class NestedLoop:
     name: str = "loop"
 
     def __post_init__(self) -> None:
+        self._check_code()
+        if isinstance(self.result, type | np.dtype):
+            object.__setattr__(self, "result", np.dtype(self.result).name)
         if self.combine not in COMBINES:
             raise OverlaceError(
                 f'Cannot combine by "{self.combine}".{suggestion(str(self.combine), COMBINES)} '
@@ -69,8 +81,14 @@ class NestedLoop:
                 raise OverlaceError(
                     f'An array cannot be called "{name}". Use a C name other than {", ".join(_RESERVED)}.'
                 )
+            if _KEYWORDS.fullmatch(name):
+                raise OverlaceError(
+                    f'An array cannot be called "{name}", a keyword in the kernels. Rename it.'
+                )
         if isinstance(self.writes, str):
             object.__setattr__(self, "writes", (self.writes,))
+        if not self.writes and re.search(rf"\b{RESULTS}\b", _without_comments(self.finish or "")):
+            object.__setattr__(self, "writes", (RESULTS,))
         if not self.written:
             raise OverlaceError(
                 "The loop has no result. Name the arrays that it changes in writes."
@@ -78,6 +96,28 @@ class NestedLoop:
         for name in self.written:
             if name not in self.bound or not self.bound[name].ndim:
                 raise OverlaceError(f'The loop writes "{name}", which is not one of its arrays.')
+        if self.stores_results and self.bound[RESULTS].size != self.task_count:
+            raise OverlaceError(
+                f'"{RESULTS}" takes a value for each of the {self.task_count:,} subtasks, and has '
+                f"{self.bound[RESULTS].size:,}. Rename the array, or leave it out."
+            )
+
+    def _check_code(self) -> None:
+        for name in ("body", "when", "finish"):
+            code = getattr(self, name)
+            if code is None and name != "body":
+                continue
+            if not isinstance(code, str) or not (bare := _without_comments(code)):
+                raise OverlaceError(f"The loop's {name} must be C code in a string, not {code!r}.")
+            if not self.repeats and re.search(r"\banother_pass\b", bare):
+                raise OverlaceError(
+                    f"The loop's {name} calls another_pass(), which takes repeats=True."
+                )
+        body = _without_comments(self.body).rstrip(";")
+        if self.combine != "none" and ";" in body and not re.search(r"\breturn\b", body):
+            raise OverlaceError(
+                'The body returns no value. End it with a return, or combine by "none".'
+            )
 
     @property
     def stores_results(self) -> bool:
@@ -116,6 +156,10 @@ class NestedLoop:
         if RESULTS in self.written and RESULTS not in arrays:
             arrays[RESULTS] = library_of(offsets).zeros(self.task_count, self.result)
         return {"offsets": offsets} | {name: typed(name, value) for name, value in arrays.items()}
+
+
+def _without_comments(code: str) -> str:
+    return _COMMENT.sub(" ", code).strip()
 
 
 def is_on_device(array: object) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 
 from overlace.errors import OverlaceError
 from overlace.formats.base import reading
-from overlace.irregular.algorithms import Problem, columns_of, vector_for, weights_of
+from overlace.irregular.algorithms import Problem, columns_of, real_vector_for, weights_of
 from overlace.irregular.loop import NestedLoop
 
 _MOST_BYTES = 1 << 20
@@ -30,16 +30,20 @@ def problem_in_file(path: Path, matrix: Any, vector: Any) -> Problem:
         try:
             described = msgspec.convert(tomllib.loads(source.head_text), _LoopFile)
         except (tomllib.TOMLDecodeError, msgspec.ValidationError, RecursionError) as error:
-            raise OverlaceError(f"{path} does not describe a loop: {error}.") from error
+            raise OverlaceError(
+                f"{path} does not describe a loop: {error}. It needs the text body, and may have "
+                f"{', '.join(_LoopFile.__struct_fields__[1:])}."
+            ) from error
 
     def restart(vector: Any = None) -> dict[str, Any]:
-        return {"x": vector_for(vector, matrix).astype("float64")}
+        return {"x": real_vector_for(vector, matrix, "float64")}
 
     arrays = {"columns": columns_of(matrix), "weights": weights_of(matrix), **restart(vector)}
     fields = msgspec.structs.asdict(described)
-    return Problem(
-        loop=NestedLoop(
+    try:
+        loop = NestedLoop(
             name=path.stem, offsets=matrix.indptr, arrays=arrays, writes=("results",), **fields
-        ),
-        restart=restart,
-    )
+        )
+    except OverlaceError as error:
+        raise OverlaceError(f"{path}: {error}") from error
+    return Problem(loop=loop, restart=restart)

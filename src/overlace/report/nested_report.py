@@ -53,7 +53,7 @@ class Nested(Result):
     measured_ns: int | None
     predicted_passes: int
     passes: int | None
-    choice_ns: int
+    choice_ns: int | None  # None without a device, where equal input gives equal output.
     setup_ns: int | None  # Uploading, compiling and laying out.
     sizes: SizeSummary
     distribution: list[SizeRange]
