@@ -84,16 +84,22 @@ class Runner:
         ]
         self.passes = 0
 
+    def launch_pass(self, number: int) -> None:
+        """Without waiting for it."""
+        placed = self._placed
+        shared = [*placed.arrays.values(), placed.state, np.int32(number)]
+        for kernel, blocks, args in self._launches:
+            placed.executor.launch(kernel, blocks, BLOCK, [*args, *shared])
+
     def run(self) -> int:
         """Return the host's time from the first launch until all is done."""
         placed, executor = self._placed, self._placed.executor
         placed.reset()
-        shared, state = [*placed.arrays.values(), placed.state], np.zeros(2, np.int32)
+        state = np.zeros(2, np.int32)
         executor.finish()
         began_ns, self.passes = time.perf_counter_ns(), 0
         while self.passes < max(state[0], 1) and not state[1]:
-            for kernel, blocks, args in self._launches:
-                executor.launch(kernel, blocks, BLOCK, [*args, *shared, np.int32(self.passes)])
+            self.launch_pass(self.passes)
             self.passes += 1
             if placed.loop.repeats:
                 executor.download(placed.state, state)

@@ -70,7 +70,7 @@ def kernel_source(loop: NestedLoop, strategy: str, dialect: str) -> str:
             has_finish=finish is not None,
             body=_statements(loop),
             finish=textwrap.dedent(finish or "").strip(),
-            when=loop.when or "true",
+            when=_without_comments(loop.when or "") or "true",
             code=code,
             uses_doubles="float64" in dtypes or "double" in code,
         )
@@ -84,9 +84,17 @@ def result_dtype(loop: NestedLoop) -> str:
 def _statements(loop: NestedLoop) -> str:
     """A body may be a bare expression, and one without a value may leave by a bare return."""
     body = textwrap.dedent(loop.body).strip()
-    if loop.combine == "none":
-        return re.sub(r"\breturn\s*;", "return IDENTITY;", body) + ";" * (body[-1:] not in ";}")
-    return body if re.search(r"\breturn\b", body) else f"return {body.rstrip(';')};"
+    code = _without_comments(body)
+    if loop.combine != "none" and not re.search(r"\breturn\b", code):
+        return f"return {code.rstrip(';')};"
+    if code[-1:] not in ";}":
+        body = code + ";"
+    return re.sub(r"\breturn\s*;", "return IDENTITY;", body)
+
+
+def _without_comments(code: str) -> str:
+    """A comment at the end would swallow the semicolon that is put after it."""
+    return re.sub(r"//[^\n]*|/\*.*?\*/", " ", code, flags=re.DOTALL).strip()
 
 
 def _declaration(loop: NestedLoop, name: str) -> str:

@@ -148,6 +148,8 @@ def _scoped(scope: int, groups: tuple[Group, ...], offsets: NDArray[np.int32]) -
     """The parent runs in slices, each of which waits for the children of the one before."""
     count, sizes = len(offsets) - 1, np.diff(offsets)
     large = groups[1] if len(groups) > 1 else Group(int(sizes.max(initial=0)) + 1, WARP)
+    if large.lanes > BLOCK:
+        raise ValueError(f"Only a grid's children join the pieces of more than {BLOCK} lanes.")
     launching = np.unique(np.flatnonzero(sizes >= large.least_size) // scope) * scope
     launches, first = [], 0
     while first < count:
