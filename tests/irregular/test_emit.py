@@ -1,0 +1,72 @@
+"""The emitted programs build without overlace, and print the right values."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from overlace.errors import OverlaceError
+from overlace.irregular.algorithms import problem_of
+from overlace.irregular.emitting import emit
+from overlace.irregular.loop import NestedLoop
+from tests.irregular import cases, cuda_on_cpu
+
+GRAPH = cases.matrix_with(np.tile([2, 0, 400, 7, 30, 1, 4, 70, 0, 0], 30), 300)
+SSSP = problem_of("sssp", GRAPH, 0, None).loop
+
+
+def output_of(command, folder):
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_opencl_builds_with_make_and_repeats_its_passes(tmp_path):
+    folder = tmp_path / "new" / "folder"
+    emit(SSSP, "thread", cases.forced_groups("thread"), "opencl", folder)
+
+    output_of(["make"], folder)
+
+    printed = np.array(output_of(["./loop"], folder).split(), float)
+    np.testing.assert_allclose(printed, cases.shortest_lengths(GRAPH, 0), 1e-12)
+
+
+def test_cuda_prints_whole_numbers_exactly_when_run_on_the_cpu(tmp_path):
+    loop = NestedLoop(
+        name="odd */ name",
+        offsets=GRAPH.indptr,
+        body="columns[item] * scale",
+        result="int64",
+        arrays={"columns": GRAPH.indices, "scale": -(2**44) - 1},
+    )
+    emit(loop, "grouped", cases.EVERY_SHAPE, "cuda", tmp_path)
+    kernels, main = ((tmp_path / name).read_text() for name in ("kernels.cu", "main.cu"))
+
+    program = cuda_on_cpu.build(main.replace('#include "kernels.cu"', kernels))
+
+    sums = [int(row.sum()) for row in np.split(GRAPH.indices, GRAPH.indptr[1:-1])]
+    assert output_of([program], tmp_path).split() == [str(s * (-(2**44) - 1)) for s in sums]
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_cuda_with_children_builds_with_make(tmp_path):
+    emit(SSSP, "grouped", cases.EVERY_SHAPE, "cuda", tmp_path)
+
+    output_of(["make", "ARCH=sm_90"], tmp_path)
+
+    assert b"parent_of_groups" in (tmp_path / "loop").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["Makefile", "main.c", "data.bin"])
+def test_only_its_own_files_are_overwritten(tmp_path, name):
+    for strategy in ("batch", "merge_path"):
+        emit(SSSP, strategy, (), "opencl", tmp_path / "ours")
+    (tmp_path / name).write_text("mine")
+
+    with pytest.raises(OverlaceError, match=f"would overwrite .*{name}"):
+        emit(SSSP, "batch", (), "opencl", tmp_path)
+
+    assert "merge_path" in (tmp_path / "ours/kernels.cl").read_text()
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted([name, "ours"])
+    assert (tmp_path / name).read_text() == "mine"
