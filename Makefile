@@ -50,7 +50,8 @@ unpack:
 
 .venv/campaign/.ready:
 	$(PYTHON) -m venv .venv/campaign
-	.venv/campaign/bin/python -m pip install --quiet torch==2.13.0 numpy pytest hypothesis
+	.venv/campaign/bin/python -m pip install --quiet torch==2.13.0 numpy pytest hypothesis \
+		jinja2 msgspec scikit-learn scipy
 	@touch $@
 
 $(BIN)/python:

@@ -16,7 +16,7 @@ from benchmarks.campaign.unpack import UnpackError, unpack
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.campaign", description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="try everything without a GPU")
-    parser.add_argument("--parts", default="", metavar="A,B", help="default: all")
+    parser.add_argument("--parts", default="", metavar="A,B", help="default: see --list")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: $OUT, or build/campaign")
     parser.add_argument("--list", action="store_true", help="show the parts and their time limits")
     arguments = parser.parse_args()
@@ -27,8 +27,9 @@ def main() -> int:
     except ValueError as error:
         parser.error(str(error))
     if arguments.list:
-        for part in parts.values():
-            print(f"{part.name:20}{part.budget_s:4.0f} s  {part.description}")
+        for part in (parts if arguments.parts else found).values():
+            note = " (only when named)" * part.is_on_request
+            print(f"{part.name:20}{part.budget_s:4.0f} s  {part.description}{note}")
         return 0
     machine = describe_machine()
     if not arguments.rehearse and "name" not in machine["gpu"]:

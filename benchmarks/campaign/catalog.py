@@ -28,11 +28,12 @@ def _part_of(module: str) -> Part:
 
 
 def chosen_parts(found: Mapping[str, Part], names: list[str]) -> dict[str, Part]:
-    """Return the named parts in the order given, or all of them."""
+    """Return the named parts in the order given, or all that run unasked."""
     module_of = {part.name: module for module, part in found.items()}
     if unknown := [name for name in names if name not in module_of]:
         raise ValueError(f"No part is named {unknown[0]}. The parts are {', '.join(module_of)}.")
-    return {module_of[name]: found[module_of[name]] for name in names or module_of}
+    names = names or [part.name for part in found.values() if not part.is_on_request]
+    return {module_of[name]: found[module_of[name]] for name in names}
 
 
 def budget_problems(found: Mapping[str, Part]) -> list[str]:
@@ -41,6 +42,7 @@ def budget_problems(found: Mapping[str, Part]) -> list[str]:
         for part in found.values()
         if part.budget_s > MOST_FOR_A_PART_S
     ]
-    if (total_s := sum(part.budget_s for part in found.values())) >= MOST_FOR_ALL_PARTS_S:
+    total_s = sum(part.budget_s for part in found.values() if not part.is_on_request)
+    if total_s >= MOST_FOR_ALL_PARTS_S:
         problems.append(f"All parts may take {total_s:g} s, not under {MOST_FOR_ALL_PARTS_S} s.")
     return problems

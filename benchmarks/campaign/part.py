@@ -67,6 +67,7 @@ class Part:
     description: str
     budget_s: float  # From the start of its process, so imports and compiling count.
     run: Callable[[Context], None]
+    is_on_request: bool = False  # It runs only when it is named.
 
 
 def _plain_value(value: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The nested loops' strategies beside cuSPARSE."""
