@@ -1,0 +1,84 @@
+"""Reads an OTF2 archive, as Score-P or `overlace export` writes it, from its anchor file."""
+
+from pathlib import Path
+
+import polars as pl
+
+from overlace import progress
+from overlace.errors import OverlaceError
+from overlace.formats.base import Format, Source
+from overlace.formats.otf2_events import Row, Rows
+from overlace.formats.otf2_launches import linked_by_order
+from overlace.formats.otf2_library import CREATOR, library
+from overlace.trace.tables import ACTIVITIES, CALLS, MESSAGES, RANGES, Trace, conform
+from overlace.units import counted
+
+_EVENTS_AT_ONCE = 10_000
+
+
+def recognises(source: Source) -> bool:
+    return source.head[2:7] == b"OTF2\0"
+
+
+def read(source: Source) -> Trace:
+    _require_whole_archive(source.path)
+    otf2, core = library(), library("_otf2")
+    try:
+        with otf2.reader.open(str(source.path), batch_events=_EVENTS_AT_ONCE) as archive:
+            is_own = core.Reader_GetCreator(archive.handle) == CREATOR
+            rows = Rows(archive.definitions, numbers_calls=not is_own)
+            total = max(1, len(archive.events))
+            for done, (location, event) in enumerate(archive.events):
+                rows.add(location, event)
+                if done % _EVENTS_AT_ONCE == 0:
+                    progress.report(f"Reading {source.path.name}", done / total)
+            return _trace(source, rows, is_own, archive.definitions.clock_properties.global_offset)
+    except (core.Error, otf2.error.Error) as error:
+        raise OverlaceError(
+            f"{source.path} is a damaged OTF2 archive ({error}). Copy its whole folder again."
+        ) from error
+
+
+def _require_whole_archive(anchor: Path) -> None:
+    if anchor.suffix != ".otf2":
+        raise OverlaceError(f"{anchor} is an OTF2 anchor file. Its name must end in .otf2.")
+    for part in (anchor.with_suffix(".def"), anchor.with_suffix("")):
+        if not part.exists():
+            raise OverlaceError(
+                f"{anchor} is only the anchor of an OTF2 archive, and {part.name} is missing "
+                "beside it. Copy the archive's whole folder."
+            )
+
+
+def _table(rows: list[Row], schema: pl.Schema) -> pl.DataFrame:
+    plain = {name: pl.String if dtype == pl.Enum else dtype for name, dtype in schema.items()}
+    frame = pl.DataFrame({n: [row.get(n) for row in rows] for n in schema}, plain, strict=False)
+    return conform(frame, schema)
+
+
+def _trace(source: Source, rows: Rows, is_own: bool, first_tick: int) -> Trace:
+    notes = []
+    if unfinished := rows.close_open_regions():
+        notes.append(f"Ended {counted(unfinished, 'region')} still open at the last event.")
+    activities, calls = _table(rows.activities, ACTIVITIES), _table(rows.calls, CALLS)
+    if not is_own and activities.height:
+        activities, calls = linked_by_order(activities, calls)
+        linked = activities["correlation"].count()
+        notes.append(
+            f"OTF2 names no launch for device work: {linked:,} of {activities.height:,} "
+            "kernels and copies were linked to theirs by order."
+        )
+    return Trace(
+        source=source.path.name,
+        profiler="Score-P",
+        activities=activities,
+        calls=calls,
+        ranges=_table(rows.ranges, RANGES),
+        messages=_table(rows.messages, MESSAGES).drop_nulls("kind"),
+        job_ranks=len({place.rank for place in rows.places.values()}),
+        clock=first_tick % 2**63,
+        notes=tuple(notes),
+    )
+
+
+FORMAT = Format(description="OTF2 from Score-P", recognises=recognises, read=read)

@@ -1,0 +1,34 @@
+"""The optional `otf2` package, and the conventions that our reader and writer of OTF2 share."""
+
+import importlib
+from typing import Any
+
+from overlace.errors import OverlaceError
+
+ANCHOR = "traces.otf2"
+CREATOR = "overlace"
+# Attributes with this prefix hold a column of a table, and a region's description its kind.
+OWN = "overlace::"
+
+
+def library(module: str = "otf2") -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise OverlaceError(
+            "OTF2 archives need the otf2 package. Install it with: pip install 'overlace[otf2]'"
+        ) from error
+
+
+def constant_names(enumeration: Any) -> dict[int, str]:
+    """The package's enumerations are plain classes."""
+    return {getattr(enumeration, n).value: n for n in dir(enumeration) if n.isupper()}
+
+
+def share_bytes(operation: str, members: int, sent: int, received: int) -> int:
+    """One rank's share of a collective. Score-P counts a buffer once for each rank it reaches."""
+    if operation in ("ALLREDUCE", "ALLGATHER", "ALLGATHERV"):
+        return sent // members
+    if operation in ("SCAN", "EXSCAN"):
+        return (sent + received) // max(1, members + (1 if operation == "SCAN" else -1))
+    return sent if operation.startswith(("REDUCE", "GATHER")) else received
