@@ -1,24 +1,12 @@
 """Awkward inputs, groups that use every launch shape, and answers that owe nothing to overlace."""
 
-from functools import cache
-
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import dijkstra
 
-from overlace.formats.graphs import read_graph
 from overlace.irregular.strategies import BLOCK, SCOPES, SPLIT, UNIFORM_LANES, WARP, Group
 from overlace.irregular.synthetic import matrix_with
-from tests.shared_data import shared
 
-PUBLISHED = {
-    name.partition(".")[0]: name
-    for name in (
-        *("PGPgiantcompo.mtx.gz", "as20graph.txt.gz", "astro-ph.mtx.gz", "hep-th.mtx.gz"),
-        *("polblogs.mtx.gz", "power.mtx.gz", "wiki-Vote.txt.gz", "wing.mtx.gz"),
-    )
-}
-VARIANTS = ("array", "crlf", "integer", "pattern", "symmetric", "uppercase")
 EVERY_SHAPE = tuple(map(Group, (0, 3, 6, 20, 60, 300), (1, 4, 16, WARP, BLOCK, SPLIT)))
 
 
@@ -48,14 +36,6 @@ AWKWARD = {
     "unreachable": _rows([1], [0], [3, 0], [2], []),
     "more colours than one pass sees": _rows(*[range(66)] * 66),
 }
-
-
-@cache
-def graph(name):
-    if name in AWKWARD:
-        return AWKWARD[name]
-    file = PUBLISHED.get(name, f"variants/{name}.mtx")
-    return read_graph(shared(f"truth/matrices/{file}")).matrix
 
 
 def with_weights(matrix, weights):

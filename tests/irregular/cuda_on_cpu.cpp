@@ -2,7 +2,6 @@
 // blocks are shuffled, a warp runs as far ahead as it can, and children start as late as they may.
 #include "cuda_on_cpu.h"
 
-#include <setjmp.h>
 #include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
@@ -24,7 +23,7 @@ struct Grid {
 
 // It runs one thread after another, and is only left when a thread must wait.
 struct Fiber {
-    jmp_buf place;
+    void *place[5];
     Fiber *next;
 };
 
@@ -61,11 +60,14 @@ Fiber *pop(Fiber *&list) { return std::exchange(list, list->next); }
 
 void serve();
 
-// Unlike swapcontext, _setjmp and _longjmp leave the signal mask alone, and so make no system call.
+// The builtin may not stand in the function that holds its setjmp.
+[[gnu::noinline]] void resume(Fiber *fiber) { __builtin_longjmp((current = fiber)->place, 1); }
+
+// Unlike swapcontext, these jumps leave the signal mask alone, and so make no system call.
 void switch_away() {
     Fiber *own = current;
     bool starts_thread = !ready && started < grid->launch.threads;
-    if (_setjmp(own->place)) return;
+    if (__builtin_setjmp(own->place)) return;
     if (starts_thread && !idle) {
         static ucontext_t context;
         getcontext(&context);
@@ -75,8 +77,7 @@ void switch_away() {
         current = new Fiber;
         setcontext(&context);
     }
-    current = ready ? pop(ready) : starts_thread ? pop(idle) : &host;
-    _longjmp(current->place, 1);
+    resume(ready ? pop(ready) : starts_thread ? pop(idle) : &host);
 }
 
 bool opens(Meeting &meeting) {

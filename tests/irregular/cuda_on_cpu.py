@@ -30,8 +30,16 @@ def as_cpp(source: str) -> str:
 
 def _gxx(source: str, *flags: str) -> Path:
     output = Path(tempfile.mkdtemp(dir=_FOLDER.name), "built")
-    # A fortified longjmp refuses to change stacks. CUDA code may read a float's bits as an int.
-    options = ["-std=c++17", "-pipe", "-U_FORTIFY_SOURCE", "-fno-strict-aliasing", f"-I{_HERE}"]
+    # Control-flow protection refuses a jump to another stack. CUDA code may read a float as an int.
+    options = [
+        "-std=c++17",
+        "-pipe",
+        "-fno-plt",
+        "-fno-semantic-interposition",
+        "-fcf-protection=none",
+        "-fno-strict-aliasing",
+        f"-I{_HERE}",
+    ]
     command = ["g++", *options, "-x", "c++", "-", "-x", "none", "-o", output, *flags]
     built = subprocess.run(command, input=source, capture_output=True, text=True, timeout=120)
     assert built.returncode == 0, built.stderr
@@ -55,7 +63,7 @@ def _library(source: str) -> ctypes.CDLL:
         f"{{ on_cpu::launch_packed({name}, blocks, threads, args, sizes); }}"
         for name in re.findall(r"^(?:KERNEL|__global__ void) (\w+)\(", source, re.MULTILINE)
     ]
-    flags = ("-shared", "-fPIC", "-fno-semantic-interposition", "-fno-exceptions", "-nostdlib")
+    flags = ("-shared", "-fPIC", "-fno-exceptions", "-nostdlib")
     return ctypes.CDLL(str(build("\n".join([source, *entries]), *flags)))
 
 

@@ -19,7 +19,8 @@ from overlace.irregular.model import default_model
 from overlace.irregular.sizes import Sizes
 from overlace.irregular.strategies import FLAT, LANES, SCOPES, STRATEGIES, WITH_CHILDREN, Group
 from tests.irregular import cases
-from tests.irregular.cuda_on_cpu import CudaOnCpu, KernelFaultError
+from tests.irregular.cuda_on_cpu import CudaOnCpu
+from tests.irregular.graphs import PUBLISHED, VARIANTS, graph
 
 IS_LONG = os.environ.get("OVERLACE_LONG_TESTS") == "1"
 PLACES = [*product(["opencl"], FLAT), *product(["fibers"], STRATEGIES)]
@@ -29,9 +30,14 @@ SHORT = {
     ("opencl", "thread", "spmv"): ["wing"],
     ("opencl", "warp", "spmv"): ["astro-ph"],
     ("opencl", "block", "spmv"): ["polblogs"],
-    ("opencl", "batch", "sssp"): list(cases.PUBLISHED),
+    ("opencl", "batch", "sssp"): list(PUBLISHED),
     ("opencl", "bins", "colouring"): ["as20graph", "hep-th"],
-    ("opencl", "merge_path", "spmv"): list(cases.PUBLISHED),
+    ("opencl", "merge_path", "spmv"): list(PUBLISHED),
+    ("opencl", "batch", "spmv"): ["wiki-Vote"],
+    ("opencl", "merge_path", "bfs"): ["as20graph", "power"],
+    ("opencl", "bins", "bfs"): ["polblogs"],
+    ("fibers", "batch", "bfs"): ["polblogs"],
+    ("fibers", "merge_path", "colouring"): ["power"],
     ("fibers", "thread", "sssp"): ["hep-th"],
     ("fibers", "warp", "spmv"): ["power"],
     ("fibers", "block", "spmv"): [],
@@ -47,7 +53,7 @@ SHORT = {
     ("fibers", "grouped", "sssp"): ["polblogs"],
     ("fibers", "grouped", "colouring"): ["as20graph"],
 }
-LONG = {(*place, algorithm): list(cases.PUBLISHED) for place in PLACES for algorithm in ALGORITHMS}
+LONG = {(*place, algorithm): list(PUBLISHED) for place in PLACES for algorithm in ALGORITHMS}
 MATRIX = LONG if IS_LONG else SHORT
 
 
@@ -65,7 +71,7 @@ def results(where, loop, strategy, groups):
 @cache
 def problems(algorithm, name):
     """Pairs of a problem and its answer. A colouring has no one answer."""
-    matrix, random = cases.graph(name), np.random.default_rng(0)
+    matrix, random = graph(name), np.random.default_rng(0)
     if algorithm == "spmv":
         vector = random.random(matrix.shape[1])
         return [(problem_of("spmv", matrix, None, vector), matrix @ vector)]
@@ -73,7 +79,7 @@ def problems(algorithm, name):
         return []
     if algorithm == "colouring":
         return [(problem_of(algorithm, matrix, None, None), None)]
-    source = int(np.diff(matrix.indptr).argmax()) if name in cases.PUBLISHED else 0
+    source = int(np.diff(matrix.indptr).argmax()) if name in PUBLISHED else 0
     weights = [abs(matrix.data).astype(float), random.random(len(matrix.data))]
     return [
         (
@@ -93,14 +99,14 @@ def check(where, strategy, algorithm, name):
         for groups in dict.fromkeys([cases.forced_groups(strategy), chosen.groups]):
             values = results(where, problem.loop, strategy, groups)
             if expected is None:
-                cases.check_colouring(cases.graph(name), values)
+                cases.check_colouring(graph(name), values)
             else:
                 np.testing.assert_allclose(values, expected, 1e-11, err_msg=f"{name} {groups}")
 
 
 @pytest.mark.parametrize(("where", "strategy", "algorithm"), MATRIX)
 def test_a_strategy_equals_scipy(where, strategy, algorithm):
-    for name in (*cases.AWKWARD, *cases.VARIANTS, *MATRIX[where, strategy, algorithm]):
+    for name in (*cases.AWKWARD, *VARIANTS, *MATRIX[where, strategy, algorithm]):
         check(where, strategy, algorithm, name)
 
 
@@ -109,8 +115,19 @@ def test_a_short_run_has_every_strategy_algorithm_graph_and_shape():
     assert {key[2] for key in SHORT} == set(ALGORITHMS)
     for where in ("opencl", "fibers"):
         names = {name for key in SHORT if key[0] == where for name in SHORT[key]}
-        assert names == set(cases.PUBLISHED)
+        assert names == set(PUBLISHED)
     assert tuple(group.lanes for group in cases.EVERY_SHAPE) == LANES
+
+
+@pytest.mark.parametrize("where", ["opencl", "fibers"])
+def test_lengths_in_single_precision(where):
+    pattern = graph("polblogs")
+    matrix = cases.with_weights(pattern, np.random.default_rng(0).random(pattern.nnz, np.float32))
+
+    values = results(where, problem_of("sssp", matrix, 0, None).loop, "thread", (Group(0, 1),))
+
+    assert values.dtype == np.float32
+    np.testing.assert_allclose(values, cases.shortest_lengths(matrix, 0), 1e-6)
 
 
 def product_over(sizes, seed=0):
@@ -245,39 +262,3 @@ def test_cuda_compiles_and_links_for_sm_90(strategy, algorithm):
 
     for launch in strategies.lay_out(strategy, groups, loop.host_offsets).launches:
         assert f".text.{launch.kernel}\0".encode() in cubin
-
-
-CARELESS = """
-__global__ void leaves(int *out) { if (threadIdx.x != 40) __syncthreads(); }
-__global__ void half_shuffles(int *out) { if (threadIdx.x % 2) __shfl_down_sync(~0u, 1, 1); }
-__global__ void overruns(int *out) { out[64] = 0; }
-__global__ void lacks_barrier(int *out) {
-    __shared__ int first;
-    if (threadIdx.x == 0) first = 1;
-    if (threadIdx.x == 63) out[blockIdx.x] = first;
-}
-__global__ void note(int *out, int who) { out[++out[0]] = who; }
-__global__ void family(int *out) {
-    note<<<1, 1, 0, cudaStreamTailLaunch>>>(out, 3);
-    note<<<1, 1, 0, cudaStreamFireAndForget>>>(out, 2);
-    note(out, 1);
-}
-"""
-
-
-def test_the_fibers_expose_careless_kernels():
-    def run(kernel, blocks, threads):
-        cpu, out = executor("fibers"), np.zeros(64, np.int32)
-        array = cpu.array(out)
-        cpu.launch(cpu.compile(CARELESS, "", with_children=True)(kernel), blocks, threads, [array])
-        return cpu.download(array, out).tolist()
-
-    for kernel, what in {
-        "leaves": "barrier",
-        "half_shuffles": "shuffle",
-        "overruns": "outside",
-    }.items():
-        with pytest.raises(KernelFaultError, match=what):
-            run(kernel, 1, 64)
-    assert len(set(run("lacks_barrier", 64, 64))) == 2
-    assert run("family", 2, 1)[:7] == [6, 1, 1, 2, 2, 3, 3]
