@@ -8,6 +8,7 @@ from overlace.errors import OverlaceError
 if TYPE_CHECKING:
     from overlace.api.analyze import analyze
     from overlace.api.calibrate import calibrate
+    from overlace.api.compare import compare
     from overlace.api.devices import devices
     from overlace.api.kernel import kernel
     from overlace.api.load import load
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from overlace.irregular.loop import NestedLoop
     from overlace.recording.ranges import range as range
     from overlace.report.calibration_report import Calibration
+    from overlace.report.comparison_report import Comparison
     from overlace.report.kernel_report import KernelReport
     from overlace.report.nested_report import Nested
     from overlace.report.recording_report import Recording
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Analysis",
     "Calibration",
+    "Comparison",
     "KernelReport",
     "Nested",
     "NestedLoop",
@@ -40,6 +43,7 @@ __all__ = [
     "Trace",
     "analyze",
     "calibrate",
+    "compare",
     "devices",
     "kernel",
     "load",
@@ -53,6 +57,8 @@ __all__ = [
 _HOMES = {
     "analyze": "api.analyze",
     "calibrate": "api.calibrate",
+    "compare": "api.compare",
+    "Comparison": "report.comparison_report",
     "devices": "api.devices",
     "kernel": "api.kernel",
     "load": "api.load",

@@ -1,14 +1,16 @@
 """Device time by kernel."""
 
+import numpy as np
 import polars as pl
 
 from overlace.analysis.study import Study
-from overlace.trace.arrays import Flags
+from overlace.trace.arrays import Flags, at
 from overlace.trace.names import kernel_label, wrapped_function
 
 KERNELS = pl.Schema(
     {"name": pl.String(), "label": pl.String()}
-    | dict.fromkeys(("count", "sum_ns", "critical_ns", "step_ns"), pl.Int64())
+    | dict.fromkeys(("count", "sum_ns", "critical_ns", "step_ns", "step_spread_ns"), pl.Int64())
+    | {"step_count": pl.Float64()}
 )
 
 
@@ -16,25 +18,62 @@ def kernel_table(study: Study, is_critical: Flags) -> pl.DataFrame:
     """A row for each kernel. Wrappers around one function of the user's share a row, and its name."""
     timeline, ops, names = study.timeline, study.program.ops, study.program.op_names
     time_ns = timeline.op_end_ns - timeline.op_start_ns
-    runs = pl.DataFrame(
-        {
-            "number": ops.name,
-            "sum_ns": time_ns,
-            "critical_ns": time_ns * is_critical,
-            "step_ns": time_ns * study.in_typical_step(ops.step),
-        }
-    ).filter(ops.is_kernel & study.in_scope)
-    totals = runs.group_by("number").agg(pl.all().sum(), count=pl.len())
-    full_names = [names[number] for number in totals["number"]]
-    totals = totals.drop("number").with_columns(
-        name=pl.Series([wrapped_function(name) or name for name in full_names], dtype=pl.String),
-        label=pl.Series([kernel_label(name) for name in full_names], dtype=pl.String),
+    is_kernel = ops.is_kernel & study.in_scope
+    numbers, places = np.unique(ops.name[is_kernel], return_inverse=True)
+    kernels = pl.DataFrame(
+        [(wrapped_function(names[n]) or names[n], kernel_label(names[n])) for n in numbers],
+        schema={"name": pl.String, "label": pl.String},
+        orient="row",
+    ).with_columns(kernel=pl.struct("name", "label").rank("dense"))
+    runs = (
+        pl.DataFrame(
+            {
+                "step": ops.step,
+                "process": at(study.program.steps.process, ops.step),
+                "time_ns": time_ns,
+                "is_critical": is_critical,
+                "is_typical": study.in_typical_step(ops.step),
+            }
+        )
+        .filter(is_kernel)
+        .with_columns(kernels["kernel"].gather(places))
     )
+    totals = runs.group_by("kernel").agg(
+        count=pl.len(),
+        sum_ns=pl.col("time_ns").sum(),
+        critical_ns=(pl.col("time_ns") * pl.col("is_critical")).sum(),
+        step_ns=(pl.col("time_ns") * pl.col("is_typical")).sum(),
+        step_count=pl.col("is_typical").sum(),
+    )
+    step_count = pl.lit(int(study.is_typical.sum()) or None, dtype=pl.Float64)
     return (
-        totals.group_by("name", "label")
-        .agg(pl.all().sum())
-        .with_columns(study.per_step_column("step_ns"))
+        totals.join(kernels.unique("kernel"), on="kernel")
+        .join(_squared_deviations(study, runs), on="kernel", how="left")
+        .with_columns(
+            study.per_step_column("step_ns"),
+            step_count=pl.col("step_count") / step_count,
+            step_spread_ns=(pl.col("squares").fill_null(0) / step_count).sqrt().round(),
+        )
         .select(KERNELS.names())
         .cast(KERNELS)
         .sort("sum_ns", "name", descending=[True, False])
+    )
+
+
+def _squared_deviations(study: Study, runs: pl.DataFrame) -> pl.DataFrame:
+    """How far each kernel's time in a typical step lies from its mean in the same process."""
+    processes = pl.DataFrame({"process": study.program.steps.process[study.is_typical]})
+    time_ns, steps = pl.col("time_ns"), pl.col("steps").first()
+    mean_ns = time_ns.sum() / steps
+    # A step without the kernel lies a whole mean away.
+    squares = ((time_ns - mean_ns) ** 2).sum() + (steps - pl.len()) * mean_ns**2
+    return (
+        runs.filter("is_typical")
+        .group_by("kernel", "process", "step")
+        .agg(time_ns.sum())
+        .join(processes.group_by("process").len("steps"), on="process")
+        .group_by("kernel", "process")
+        .agg(squares=squares)
+        .group_by("kernel")
+        .agg(pl.col("squares").sum())
     )

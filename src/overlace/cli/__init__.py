@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from overlace.cli import analyze, calibrate, devices, kernel, nested, predict, record, schedule
+from overlace.cli import (
+    analyze,
+    calibrate,
+    compare,
+    devices,
+    kernel,
+    nested,
+    predict,
+    record,
+    schedule,
+)
 from overlace.errors import OverlaceError
 
 app = typer.Typer(
@@ -19,6 +29,7 @@ app = typer.Typer(
 )
 app.command("analyze")(analyze.command)
 app.command("predict")(predict.command)
+app.command("compare")(compare.command)
 app.command("kernel")(kernel.command)
 app.command("schedule")(schedule.command)
 app.command("calibrate")(calibrate.command)

@@ -1,0 +1,55 @@
+"""overlace compare"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import overlace
+from overlace.cli import common
+from overlace.errors import OverlaceError
+
+
+def command(
+    before: Annotated[
+        Path, typer.Argument(metavar="BEFORE", help="The earlier trace, or a folder of ranks.")
+    ],
+    after: Annotated[Path, typer.Argument(metavar="AFTER", help="The later one.")],
+    change: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="C", help="What you changed, as for predict. Shows the prediction beside it."
+        ),
+    ] = None,
+    range: common.Range = None,
+    fail_above: Annotated[
+        str | None,
+        typer.Option(
+            metavar="P",
+            help="Exit 1 if the step is slower by more than this, as in 5%, and beyond the noise.",
+        ),
+    ] = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
+    ] = False,
+    json: common.Json = False,
+) -> None:
+    """Show what differs between two runs, and whether it is more than noise."""
+    from overlace.report.comparison_markdown import comparison_markdown
+    from overlace.report.comparison_screen import show_comparison
+    from overlace.report.terminal import make_console
+
+    if markdown and json:
+        raise OverlaceError("--markdown and --json both print the result. Choose one.")
+    with common.showing_progress():
+        result = overlace.compare(
+            before, after, changes=change or [], range=range, fail_above=fail_above
+        )
+    if json:
+        common.print_json(result.to_dict())
+    elif markdown:
+        typer.echo(comparison_markdown(result))
+    else:
+        show_comparison(make_console(), result)
+    if result.failed:
+        raise typer.Exit(1)

@@ -1,0 +1,59 @@
+"""What `compare` returns."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from overlace.advice.calibration import Replay
+from overlace.analysis.differences import (
+    KERNEL_CHANGES,
+    OWNER_CHANGES,
+    RANGE_CHANGES,
+    TIME_CHANGES,
+)
+from overlace.report.result import Result
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Comparison(Result):
+    """What differs between two runs. docs/comparing.md describes each field."""
+
+    before_source: str
+    after_source: str
+    verdict: str
+    outcome: str | None = None  # None where a run has no device work.
+    measure: str | None = None
+    statistic: str | None = None
+    before_ns: int = 0
+    after_ns: int = 0
+    before_step_ns: int | None = None
+    after_step_ns: int | None = None
+    before_step_count: int = 0
+    after_step_count: int = 0
+    difference_ns: int = 0
+    relative_change: float = 0.0
+    noise_ns: int | None = None
+    fail_above: float | None = None
+    failed: bool = False
+    parts: pl.DataFrame = field(default_factory=TIME_CHANGES.to_frame)
+    idle: pl.DataFrame = field(default_factory=TIME_CHANGES.to_frame)
+    kernels: pl.DataFrame = field(default_factory=KERNEL_CHANGES.to_frame)
+    operators: pl.DataFrame = field(default_factory=OWNER_CHANGES.to_frame)
+    are_operators_comparable: bool = False
+    ranges: pl.DataFrame = field(default_factory=RANGE_CHANGES.to_frame)
+    # From here on as in a Prediction, and filled only with changes.
+    changes: list[str] = field(default_factory=list)
+    baseline_ns: int | None = None
+    predicted_ns: int | None = None
+    low_ns: int | None = None
+    high_ns: int | None = None
+    baseline_step_ns: int | None = None
+    predicted_step_ns: int | None = None
+    low_step_ns: int | None = None
+    high_step_ns: int | None = None
+    replay: Replay | None = None
+    baseline_energy_j: float | None = None
+    energy_j: float | None = None
+    requires: list[str] = field(default_factory=list)
+    is_as_predicted: bool | None = None
+    notes: list[str]
