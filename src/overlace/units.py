@@ -20,6 +20,16 @@ def parse_duration_ns(text: str) -> int:
     return int(Decimal(match[1]) * NS_PER_UNIT.get(match[2].lower(), US))
 
 
+def duration_ns(time: str | int | None) -> int | None:
+    """A time as a flag spells it, or a number of nanoseconds."""
+    if time is None:
+        return None
+    time_ns = time if isinstance(time, int) else parse_duration_ns(str(time))
+    if time_ns <= 0:
+        raise OverlaceError(f"The time {time} must be above zero.")
+    return time_ns
+
+
 def _three_digits(value: float) -> str:
     return f"{value:.{0 if abs(value) >= 99.95 else 1 if abs(value) >= 9.995 else 2}f}"
 

@@ -10,6 +10,7 @@ from overlace.program.model import Program
 from overlace.program.recorder_cost import without_recorder
 from overlace.program.timeline import Timeline
 from overlace.simulator.simulate import simulate, without_contention
+from overlace.trace.intervals import Intervals
 from overlace.units import MS, US, format_ns, format_share
 
 _FASTEST_HOST = 0.02
@@ -30,14 +31,32 @@ class Replay:
         return abs(self.simulated_ns - self.recorded_ns) / max(self.recorded_ns, 1)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replayable:
+    """A program whose times are free of contention, and what its replay is held against."""
+
+    program: Program
+    extent_ns: tuple[int, int]
+    unexplained: Intervals
+
+
+def replayable(recorded: Timeline) -> Replayable:
+    program = recorded.program
+    return Replayable(
+        program=program if program.knows_dependencies else without_contention(recorded),
+        extent_ns=recorded.extent_ns,
+        unexplained=recorded.unexplained,
+    )
+
+
 def calibrate(
-    recorded: Timeline, overhead: Overhead, unprofiled_step_ns: int | None
+    recorded: Replayable, overhead: Overhead, unprofiled_step_ns: int | None
 ) -> tuple[Forecaster, Replay | None]:
     if recorded.program.knows_dependencies and unprofiled_step_ns is None:
         return Forecaster(recorded.program, 0.0, 0.0, is_described=True), None
-    program = without_contention(recorded)
+    program = recorded.program
     replay = Replay(
-        recorded_ns=recorded.span_ns,
+        recorded_ns=recorded.extent_ns[1] - recorded.extent_ns[0],
         simulated_ns=simulate(program).span_ns,
         unexplained_ns=recorded.unexplained.total,
     )

@@ -3,26 +3,19 @@
 import os
 from dataclasses import replace
 
+import numpy as np
+
 from overlace.advice.calibration import calibrate
 from overlace.advice.ranking import rank
 from overlace.analysis import attribution
-from overlace.analysis.breakdown import device_table
-from overlace.analysis.critical_path import critical_path, critical_path_table
-from overlace.analysis.energy import RESOLUTION_NOTE
-from overlace.analysis.idle import find_gaps, idle_table
-from overlace.analysis.kernel_table import kernel_table
-from overlace.analysis.no_overlap import no_overlap_table
-from overlace.analysis.overhead import estimate_overhead
-from overlace.analysis.range_table import range_table
-from overlace.analysis.rates import rate_table
-from overlace.analysis.step_summary import summarise_steps
-from overlace.analysis.study import Study
-from overlace.analysis.verdict import profiler_sentence, verdict
-from overlace.api.load import NO_DEVICE_WORK, Source, duration_ns
-from overlace.api.sources import studied_sources
+from overlace.api.combining import combined
+from overlace.api.job import Job, read_job
+from overlace.api.parts import Source
+from overlace.api.reducing import Wanted
 from overlace.report.results import Analysis
+from overlace.units import duration_ns
 
-_NOTABLE_IDLE = 0.05
+_MOST_ADVISED_CALLS = 200_000  # Advice takes some fifty simulations.
 
 
 def analyze(
@@ -32,13 +25,14 @@ def analyze(
     unprofiled_step: str | int | None = None,
     counters: str | os.PathLike[str] | None = None,
     advice: bool = True,
+    cluster: str | None = None,
 ) -> Analysis:
     """Explain where a trace's time went, and rank the changes that would shorten it.
 
     `range` is a step's or annotation's name, `NAME@K`, or `START:END`. `by` is kernel, operator,
     range, module or source. `unprofiled_step` is a step's time without the profiler, as "12ms" or
     in nanoseconds. `counters` is a file from ncu or nvprof --metrics. With `advice=False`
-    nothing is simulated.
+    nothing is simulated. `cluster` is a Dask scheduler's address, or "local", to read ranks on.
 
     >>> result = overlace.analyze("examples/synthetic_training.json.gz")
     >>> result.devices["bound"][0]
@@ -47,54 +41,27 @@ def analyze(
     if by is not None:
         attribution.check_grouping(by)
     unprofiled_step_ns = duration_ns(unprofiled_step)
-    studied = studied_sources(sources, range, counters)
-    if not isinstance(studied, Study):
-        return Analysis(
-            source=studied.source,
-            profiler=studied.profiler,
-            verdict=NO_DEVICE_WORK,
-            notes=[NO_DEVICE_WORK, *studied.notes],
-        )
-    result = _explained(studied, by, is_profiler_known=unprofiled_step_ns is not None and advice)
-    return _advised(result, studied, unprofiled_step_ns) if advice else result
-
-
-def _explained(studied: Study, by: str | None, *, is_profiler_known: bool) -> Analysis:
-    gaps, path = find_gaps(studied), critical_path(studied.timeline)
-    devices, idle = device_table(studied), idle_table(studied, gaps)
-    steps, overhead = summarise_steps(studied, gaps), estimate_overhead(studied.program)
-    # Where the GPU never waits for the host, the profiler's cost changes nothing.
-    waits_for_host = sum(devices["idle_ns"]) > _NOTABLE_IDLE * sum(devices["span_ns"])
-    inflation = profiler_sentence(overhead) if waits_for_host and not is_profiler_known else None
-    notes = [*studied.notes, inflation, RESOLUTION_NOTE if devices["energy_j"].count() else None]
-    owners = None
-    if by is not None:
-        owners = attribution.attribution_table(studied, attribution.owned_time(studied, gaps, by))
-        notes.insert(0, attribution.missing_owners_note(owners, by))
-    return Analysis(
-        source=studied.trace.source,
-        profiler=studied.trace.profiler,
-        verdict=verdict(
-            studied, gaps, devices, idle, steps, None if is_profiler_known else overhead
-        ),
-        devices=devices,
-        steps=steps,
-        kernels=kernel_table(studied, path.ops),
-        ranges=range_table(studied, gaps),
-        idle=idle,
-        critical_path=critical_path_table(studied, path),
-        no_overlap=no_overlap_table(studied),
-        rates=rate_table(studied),
+    wanted = Wanted(
+        range=range,
+        counters=counters,
         by=by,
-        attribution=owners,
-        profiler_overhead=overhead,
-        notes=[note for note in notes if note],
+        explains=True,
+        simulates=advice,
+        is_profiler_known=unprofiled_step_ns is not None and advice,
     )
+    job = read_job(sources, wanted, cluster)
+    result = combined(job)
+    return _advised(result, job, unprofiled_step_ns) if advice and job.working else result
 
 
-def _advised(result: Analysis, studied: Study, unprofiled_step_ns: int | None) -> Analysis:
-    assert result.profiler_overhead
-    forecaster, replay = calibrate(studied.timeline, result.profiler_overhead, unprofiled_step_ns)
+def _advised(result: Analysis, job: Job, unprofiled_step_ns: int | None) -> Analysis:
+    places, notes = _simulated(job, result), []
+    if len(places) < len(job.working):
+        notes.append(
+            f"Advice simulates {len(places):,} of the {len(job.working):,} ranks, from the one that "
+            "holds the others up most to the one that does least. `overlace predict` simulates all."
+        )
+    forecaster, replay = calibrate(job.replayable(places), job.overhead, unprofiled_step_ns)
     ranking, baseline = rank(forecaster), forecaster.baseline
     return replace(
         result,
@@ -104,5 +71,17 @@ def _advised(result: Analysis, studied: Study, unprofiled_step_ns: int | None) -
         advice=ranking.advice,
         not_advised=ranking.not_advised,
         ceilings=ranking.ceilings,
-        notes=list(dict.fromkeys([*baseline.program.notes, *result.notes, *ranking.notes])),
+        notes=list(dict.fromkeys([*baseline.program.notes, *result.notes, *notes, *ranking.notes])),
     )
+
+
+def _simulated(job: Job, result: Analysis) -> list[int]:
+    """All ranks, or as many as the time allows."""
+    working = job.working
+    calls = sum(len(own.program.calls) for rank in job.ranks if (own := rank.replayable))
+    count = max(_MOST_ADVISED_CALLS * len(working) // max(calls, 1), 2)
+    if count >= len(working):
+        return working
+    caused_ns = result.ranks["caused_wait_ns"].fill_null(0).to_numpy()[working]
+    by_blame = np.array(working)[np.argsort(-caused_ns, kind="stable")]
+    return sorted(by_blame[np.linspace(0, len(working) - 1, count).round().astype(int)].tolist())

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from overlace.advice.calibration import calibrate
 from overlace.advice.sharing import sharing_forecaster, tenants
-from overlace.analysis.overhead import estimate_overhead
-from overlace.analysis.study import Study
 from overlace.analysis.verdict import profiler_sentence
-from overlace.api.load import NO_DEVICE_WORK, Source, duration_ns, refuse_to_overwrite
-from overlace.api.sources import studied_sources
+from overlace.api.combining import notes_of
+from overlace.api.job import Job, read_job
+from overlace.api.parts import Source, refuse_to_overwrite
+from overlace.api.reducing import Wanted
 from overlace.errors import OverlaceError
-from overlace.formats.kineto_writer import write_kineto
+from overlace.formats.writers.perfetto import write_perfetto
 from overlace.program.changes.base import Change, Outlook
 from overlace.program.changes.spelling import parse_changes
 from overlace.program.energy import energy_j
@@ -20,6 +20,8 @@ from overlace.program.model import Program, Sharing
 from overlace.report.results import Prediction
 from overlace.simulator.as_trace import as_trace
 from overlace.trace.rebasing import shifted
+from overlace.trace.tables import Trace
+from overlace.units import duration_ns
 
 
 def predict(
@@ -31,6 +33,7 @@ def predict(
     share_gpu: bool = False,
     mps: bool = False,
     save: str | os.PathLike[str] | None = None,
+    cluster: str | None = None,
 ) -> Prediction:
     """Predict the span and the step after the changes, which are applied in order.
 
@@ -46,17 +49,13 @@ def predict(
     sharing = _sharing(len(sources), share_gpu, mps)
     if save is not None:
         refuse_to_overwrite(Path(save), sources)
-    studies = [
-        studied_sources(group, range, counters)
-        for group in ([[s] for s in sources] if sharing else [sources])
+    jobs = [
+        read_job(group, Wanted(range=range, counters=counters), cluster)
+        for group in ([[source] for source in sources] if sharing else [sources])
     ]
-    if empty := next((s for s in studies if not isinstance(s, Study)), None):
-        return Prediction(
-            source=empty.source, changes=spellings, notes=[NO_DEVICE_WORK, *empty.notes]
-        )
-    return _predicted(
-        [s for s in studies if isinstance(s, Study)], parsed, unprofiled_step_ns, sharing, save
-    )
+    if empty := next((job for job in jobs if not job.working), None):
+        return Prediction(source=empty.name, changes=spellings, notes=notes_of(empty))
+    return _predicted(jobs, parsed, unprofiled_step_ns, sharing, save)
 
 
 def _sharing(source_count: int, share_gpu: bool, mps: bool) -> Sharing | None:
@@ -68,34 +67,31 @@ def _sharing(source_count: int, share_gpu: bool, mps: bool) -> Sharing | None:
 
 
 def _predicted(
-    studies: list[Study],
+    jobs: list[Job],
     changes: list[Change],
     unprofiled_step_ns: int | None,
     sharing: Sharing | None,
     save: str | os.PathLike[str] | None,
 ) -> Prediction:
-    names, overheads = (
-        [s.trace.source for s in studies],
-        [estimate_overhead(s.program) for s in studies],
-    )
+    names = [job.name for job in jobs]
     alone, replays = zip(
-        *(
-            calibrate(s.timeline, overhead, unprofiled_step_ns)
-            for s, overhead in zip(studies, overheads, strict=True)
-        ),
+        *(calibrate(job.replayable(job.working), job.overhead, unprofiled_step_ns) for job in jobs),
         strict=True,
     )
     forecaster = sharing_forecaster(names, alone, sharing) if sharing else alone[0]
     forecast = forecaster.forecast(changes)
     if save is not None:
-        predicted = as_trace(forecast.timeline, studies[0].trace)
-        write_kineto(shifted(predicted, studies[0].origin_ns), Path(save))
+        study = jobs[0].ranks[0].study
+        predicted = as_trace(
+            forecast.timeline, study.trace if study else Trace(source=names[0], profiler="")
+        )
+        write_perfetto(shifted(predicted, jobs[0].origin_ns), Path(save))
     obstacles, requires = _conditions(forecaster.program, changes)
-    inflation = profiler_sentence(overheads[0]) if unprofiled_step_ns is None else None
+    inflation = profiler_sentence(jobs[0].overhead) if unprofiled_step_ns is None else None
     notes = [
         *obstacles,
         *forecast.timeline.program.notes,
-        *(n for s in studies for n in s.notes),
+        *(note for job in jobs for note in notes_of(job)),
         inflation,
     ]
     # Programs that share a GPU each have a step of their own.

@@ -9,7 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from overlace.advice.forecast import Forecaster
-from overlace.api.load import Source, duration_ns, refuse_to_overwrite
+from overlace.api.parts import Source, refuse_to_overwrite
 from overlace.api.schedule_sources import Work, work_of
 from overlace.errors import OverlaceError, suggestion
 from overlace.files import replacing
@@ -25,7 +25,7 @@ from overlace.scheduling.planning import Planned, best_plan
 from overlace.scheduling.problem import USUAL_STREAMS, Problem
 from overlace.scheduling.verdict import verdict
 from overlace.trace.arrays import NONE
-from overlace.units import counted, format_ns
+from overlace.units import counted, duration_ns, format_ns
 
 _Path = str | os.PathLike[str]
 

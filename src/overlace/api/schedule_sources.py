@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from overlace.analysis.study import Study
-from overlace.api.load import NO_DEVICE_WORK, Source
-from overlace.api.sources import studied_sources
+from overlace.api.explaining import NO_DEVICE_WORK
+from overlace.api.load import load
+from overlace.api.parts import Part, Source, parts_of
+from overlace.api.sources import studied, with_counts
 from overlace.errors import OverlaceError
 from overlace.program.changes.streams import states_dependencies
 from overlace.program.workload import workload_program
-from overlace.program.workload_file import Workload, is_workload, read_workload, rebased
+from overlace.program.workload_file import Workload, read_workload, rebased
 from overlace.scheduling.from_traces import as_workload, counters_by_op, nearest_builtin
 from overlace.scheduling.joining import joined
 from overlace.scheduling.problem import in_stream_order, reorderable
@@ -69,12 +71,15 @@ def work_of(
 def _work(
     source: Source, wanted_range: str | None, counters: str | os.PathLike[str] | None
 ) -> Work:
-    study = studied_sources([source], wanted_range, counters)
+    part = parts_of([source]).parts[0]
+    study = studied(
+        part if part.workload is not None else Part(part.name, given=load(source)), wanted_range
+    )
     if isinstance(study, Trace):
         raise OverlaceError(f"{study.source}: {NO_DEVICE_WORK}")
+    study = with_counts(study, counters)
     _refuse_too_many(study.trace.source, int(study.in_scope.sum()))
-    given = Path(source) if isinstance(source, str | os.PathLike) else source
-    if isinstance(given, Mapping) or (isinstance(given, Path) and is_workload(given)):
+    if (given := part.workload) is not None:
         return _described(given, study, has_counter_file=counters is not None)
     return _recorded(study)
 

@@ -22,6 +22,7 @@ def command(
     counters: common.Counters = None,
     advice: Annotated[bool, typer.Option(help="Without advice, nothing is simulated.")] = True,
     full: Annotated[bool, typer.Option("--full", help="Print every table and note.")] = False,
+    cluster: common.Cluster = None,
     json: common.Json = False,
 ) -> None:
     """Explain where the time went, and rank what to change."""
@@ -35,6 +36,7 @@ def command(
             by=by,
             unprofiled_step=unprofiled_step,
             counters=counters,
+            cluster=cluster,
             advice=advice,
         )
     if json:

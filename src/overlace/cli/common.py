@@ -18,7 +18,7 @@ Sources = Annotated[
     list[Path],
     typer.Argument(
         metavar="SOURCE...",
-        help="A trace from PyTorch's profiler, Nsight Systems or nvprof. Several are one job's ranks.",
+        help="A trace, a recording or a workload. Several, or a folder, are one job's ranks.",
     ),
 ]
 Range = Annotated[
@@ -39,6 +39,10 @@ UnprofiledStep = Annotated[
 Counters = Annotated[
     Path | None,
     typer.Option(metavar="F", help="Counts from ncu or nvprof --metrics, to join to the kernels."),
+]
+Cluster = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Read the ranks on this Dask cluster, or on `local`."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

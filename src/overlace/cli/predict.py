@@ -31,6 +31,7 @@ def command(
         Path | None,
         typer.Option(metavar="F", help="Write the predicted timeline, for analyze or Perfetto."),
     ] = None,
+    cluster: common.Cluster = None,
     json: common.Json = False,
 ) -> None:
     """Predict the step and the span after some changes."""
@@ -44,6 +45,7 @@ def command(
             range=range,
             unprofiled_step=unprofiled_step,
             counters=counters,
+            cluster=cluster,
             share_gpu=share_gpu,
             mps=mps,
             save=save,

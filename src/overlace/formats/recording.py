@@ -1,7 +1,6 @@
 """Reads the folder that `overlace record` writes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -18,7 +17,7 @@ from overlace.formats.recording_layout import (
     rank_folders,
     read_facts,
 )
-from overlace.formats.recording_losses import endings, idle_ranks, losses, named_ranks, unwritten
+from overlace.formats.recording_losses import endings, losses, unwritten
 from overlace.formats.tidy import tidy
 from overlace.trace.rebasing import shifted
 from overlace.trace.tables import TABLES, DeviceInfo, Trace, conform
@@ -36,38 +35,28 @@ def is_recording(path: Path) -> bool:
     return path.is_dir() and bool(rank_folders(path))
 
 
-def read_recording(path: Path) -> list[Trace]:
-    """Return a trace for each folder of a rank, on the clock of its machine's epoch."""
+def notes_on_recording(path: Path) -> list[str]:
+    """What concerns its ranks together."""
     folders = rank_folders(path)
-    files = [event_files(folder) for folder in folders]
-    # The epoch's clock can be set at any time, so one reading serves all of a machine's files.
-    epochs_ns = {
-        header["machine"]: header["opened_epoch_ns"] - header["opened_ns"]
-        for header in (file.header for own in files for file in own)
-    }
-    name = path.resolve().name
-    try:
-        traces = [_read_rank(name, *pair, epochs_ns) for pair in zip(folders, files, strict=True)]
-    except (pl.exceptions.InvalidOperationError, OverflowError) as error:
-        raise OverlaceError(
-            f"{path} is damaged: it holds a number out of range. Copy or record it again."
-        ) from error
-    notes = _of_all_ranks(path, folders, traces)
-    return [replace(traces[0], notes=(*notes, *traces[0].notes)), *traces[1:]]
-
-
-def _of_all_ranks(path: Path, folders: list[Path], traces: list[Trace]) -> list[str]:
-    runs = [read_facts(folder / RUN_FILE) for folder in folders]
-    by_rank = {run.get("rank", 0): folder for run, folder in zip(runs, folders, strict=True)}
-    ranks, notes = _whole(path, runs[0].get("ranks", 1)), []
-    if folders != [path] and (missing := sorted(set(range(ranks)) - by_rank.keys())):
-        notes.append(f"The recording lacks {named_ranks(missing)} of its {ranks:,} ranks.")
+    notes = [*endings(dict(zip(map(_rank_of, folders), folders, strict=True))), *unwritten(folders)]
     if rank_folders(path / SET_ASIDE):
         notes.append(f"The older recording that this one was to replace is in {path / SET_ASIDE}.")
-    calling = {rank for trace in traces for rank in trace.calls["rank"].unique()}
-    working = {rank for trace in traces for rank in trace.activities["rank"].unique()}
-    idle = idle_ranks(calling if ranks == 1 else set(by_rank), working)
-    return [*notes, *endings(by_rank), *unwritten(folders), *idle]
+    return notes
+
+
+def _rank_of(folder: Path) -> int:
+    number = folder.name.removeprefix("rank-")
+    return int(number) if number.isdecimal() else 0
+
+
+def read_rank(folder: Path) -> Trace:
+    """Read one recorder's folder, on the clock of its machine's epoch."""
+    try:
+        return _read_rank(folder, event_files(folder))
+    except (pl.exceptions.InvalidOperationError, OverflowError) as error:
+        raise OverlaceError(
+            f"{folder} is damaged: it holds a number out of range. Copy or record it again."
+        ) from error
 
 
 def _whole(path: Path, number: object) -> int:
@@ -76,9 +65,7 @@ def _whole(path: Path, number: object) -> int:
     return number
 
 
-def _read_rank(
-    name: str, folder: Path, files: Sequence[EventFile], epochs_ns: dict[int, int]
-) -> Trace:
+def _read_rank(folder: Path, files: Sequence[EventFile]) -> Trace:
     run = read_facts(folder / RUN_FILE)
     own_rank = _whole(folder, run.get("rank", 0))
     # A recorder that was started above mpirun holds all ranks, which its processes name.
@@ -106,9 +93,12 @@ def _read_rank(
     tables = {table: pl.concat(frames) for table, frames in parts.items()}
     trace = tidy(
         Trace(
-            source=name,
+            source=folder.name,
             profiler=f"overlace record ({run.get('method', 'callback')})",
-            devices=tuple(devices.values()),
+            # A rank without any event is still there.
+            devices=tuple(devices.values()) or (DeviceInfo(rank=own_rank, index=0),),
+            job_ranks=_whole(folder, run.get("ranks", 1)),
+            clock=files[0].header["machine"] if files else None,
             states_waits=True,
             overhead_per_call_ns=max(round(overhead_ns / sampled), 0) if sampled > 0 else None,
             notes=tuple(note for note in notes if note),
@@ -116,7 +106,12 @@ def _read_rank(
         )
     )
     trace = with_counters(with_power(trace, folder), folder)
-    return shifted(trace, epochs_ns[files[0].header["machine"]]) if files else trace
+    # The epoch's clock can be set at any time, so one reading serves all files.
+    return (
+        shifted(trace, files[0].header["opened_epoch_ns"] - files[0].header["opened_ns"])
+        if files
+        else trace
+    )
 
 
 def _knows_its_rank(file: EventFile) -> bool:

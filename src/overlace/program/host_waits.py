@@ -33,6 +33,8 @@ def delivering_calls(program: Program) -> Flags:
     calls = program.calls
     is_lost = np.isin(calls.kind, COPIES) & ~flags_at(ops.call, len(calls))
     delivers |= is_lost | (np.roll(is_lost, 1) & synchronisations(program))
+    # MPI may send straight from device memory.
+    delivers |= synchronisations(program) & (np.roll(calls.kind, -1) == CallKind.MESSAGE)
     return delivers | flags_at(at(of_syncs.call, first[is_needed]), len(delivers))
 
 

@@ -143,6 +143,8 @@ def instants(
         return_ns=zeros,
         stall_ns=zeros,
         after=zeros + after,
+        arrives_at=filled(count),
+        awaits=filled(count),
         step=step,
     )
 

@@ -1,38 +1,102 @@
-"""Puts several programs on one GPU."""
+"""Makes one program of several: the ranks of a job, or programs that share a GPU."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
 from overlace.program import host_work
 from overlace.program.footprints import filling_the_gpu
-from overlace.program.model import Program, Sharing
-from overlace.trace.arrays import NONE, Ints, filled
+from overlace.program.model import Latencies, Program, Sharing
+from overlace.trace.arrays import NONE, Ints, at, concatenated, filled
 from overlace.trace.call_kinds import CallKind
 
 
 def on_one_gpu(programs: Sequence[Program], delays_ns: Sequence[int], sharing: Sharing) -> Program:
     """Program k becomes process k, and starts this much later. The first one's GPU is used."""
-    parts = [
-        _as_process(p, k, delay_ns)
-        for k, (p, delay_ns) in enumerate(zip(programs, delays_ns, strict=True))
-    ]
-    merged = reduce(_joined, parts)
-    merged = replace(merged, gpus=(replace(merged.gpus[0], sharing=sharing),))
+    parts = [renumbered(p, process_factor=0, process_offset=k) for k, p in enumerate(programs)]
+    merged = side_by_side(parts, delays_ns)
+    merged = replace(
+        merged,
+        gpus=(replace(merged.gpus[0], sharing=sharing),),
+        streams=replace(merged.streams, gpu=filled(len(merged.streams), 0)),
+        latencies=replace(programs[0].latencies, queue_depth=merged.latencies.queue_depth),
+    )
     return filling_the_gpu(merged, merged.ops.is_kernel)
 
 
-def _as_process(program: Program, process: int, delay_ns: int) -> Program:
+def renumbered(program: Program, *, process_factor: int = 1, process_offset: int) -> Program:
+    """Give each process another id."""
+    streams, threads, steps = (
+        replace(table, process=table.process * process_factor + process_offset)
+        for table in (program.streams, program.threads, program.steps)
+    )
+    return replace(program, streams=streams, threads=threads, steps=steps)  # type: ignore[arg-type]
+
+
+def side_by_side(programs: Sequence[Program], delays_ns: Sequence[int]) -> Program:
+    """Each keeps its own GPUs, and starts this much later. Their processes must differ."""
+    names: dict[str, dict[str, int]] = {"op_names": {}, "call_names": {}, "span_names": {}}
+    counts = dict.fromkeys(
+        (
+            "gpus",
+            "streams",
+            "threads",
+            "ops",
+            "calls",
+            "spans",
+            "steps",
+            "demands",
+            "work",
+            "graphs",
+            "meetings",
+        ),
+        0,
+    )
+    parts = []
+    for program, delay_ns in zip(programs, delays_ns, strict=True):
+        parts.append(_behind(_delayed(program, delay_ns), counts, names))
+        for table in list(counts)[:-3]:
+            counts[table] += len(getattr(program, table))
+        counts["work"] += host_work.all_work(program).total + 1
+        counts["graphs"] += int(program.ops.graph.max()) + 1
+        met = program.ops.meeting, program.calls.arrives_at, program.calls.awaits
+        counts["meetings"] += max(int(column.max(initial=NONE)) for column in met) + 1
+    tables = ("streams", "threads", "ops", "edges", "calls", "waits", "spans", "steps", "launches")
+    demands = [p.demands for p in programs if len(p.demands)] or [programs[0].demands]
+    return replace(
+        programs[0],
+        gpus=tuple(gpu for program in programs for gpu in program.gpus),
+        latencies=_typical([program.latencies for program in programs]),
+        demands=np.concatenate(demands),
+        has_host_calls=any(program.has_host_calls for program in programs),
+        knows_dependencies=all(program.knows_dependencies for program in programs),
+        notes=tuple(dict.fromkeys(note for program in programs for note in program.notes)),
+        **{table: concatenated([getattr(part, table) for part in parts]) for table in tables},
+        **{table: tuple(numbers) for table, numbers in names.items()},  # type: ignore[arg-type]
+    )
+
+
+def _typical(latencies: Sequence[Latencies]) -> Latencies:
+    def median(name: str) -> Ints:
+        return np.median([getattr(own, name) for own in latencies], axis=0).astype(np.int64)
+
+    return Latencies(
+        launch_ns=median("launch_ns"),
+        gap_ns=median("gap_ns"),
+        cross_stream_ns=int(median("cross_stream_ns")),
+        launch_cost_ns=int(median("launch_cost_ns")),
+        queue_depth=max(own.queue_depth for own in latencies),
+    )
+
+
+def _delayed(program: Program, delay_ns: int) -> Program:
+    """It also forgets its rows in its trace."""
     ops, calls = program.ops, program.calls
     begins = calls.kind == CallKind.THREAD_BEGIN
     is_queued = (ops.call == NONE) & (ops.backlog_ns > 0)
     return replace(
         program,
-        streams=replace(program.streams, process=filled(len(program.streams), process)),
-        threads=replace(program.threads, process=filled(len(program.threads), process)),
-        steps=replace(program.steps, process=filled(len(program.steps), process)),
         calls=replace(calls, staging_ns=calls.staging_ns + delay_ns * begins),
         ops=replace(
             ops, backlog_ns=ops.backlog_ns + delay_ns * is_queued, activity=filled(len(ops))
@@ -41,74 +105,59 @@ def _as_process(program: Program, process: int, delay_ns: int) -> Program:
     )
 
 
-def _joined(first: Program, second: Program) -> Program:
-    def past(rows: Ints, count: int) -> Ints:
-        return np.where(rows == NONE, NONE, rows + count)
+def _behind(program: Program, counts: dict[str, int], names: dict[str, dict[str, int]]) -> Program:
+    """Point its rows past those of the programs before it, and its names into the shared lists."""
 
-    ops, calls, spans = second.ops, second.calls, second.spans
-    op_count, call_count, span_count = len(first.ops), len(first.calls), len(first.spans)
-    work_ns, step_count = host_work.all_work(first).total + 1, len(first.steps)
-    demands = [p.demands for p in (first, second) if len(p.demands)] or [first.demands]
+    def past(table: str, rows: Ints) -> Ints:
+        return np.where(rows == NONE, NONE, rows + counts[table])
+
+    def named(table: str, rows: Ints) -> Ints:
+        known = names[table]
+        numbers = [known.setdefault(name, len(known)) for name in getattr(program, table)]
+        return at(np.array(numbers, dtype=np.int64), rows)
+
+    ops, calls, spans, edges, waits = (
+        program.ops,
+        program.calls,
+        program.spans,
+        program.edges,
+        program.waits,
+    )
     return replace(
-        first,
-        streams=first.streams.extended(second.streams),
-        threads=first.threads.extended(second.threads),
-        ops=first.ops.extended(
-            replace(
-                ops,
-                stream=ops.stream + len(first.streams),
-                name=ops.name + len(first.op_names),
-                call=past(ops.call, call_count),
-                graph=past(ops.graph, first.ops.graph.max() + 1),
-                counts=past(ops.counts, len(first.demands)),
-                step=past(ops.step, step_count),
-                range=past(ops.range, span_count),
-                operator=past(ops.operator, span_count),
-            )
+        program,
+        streams=replace(program.streams, gpu=past("gpus", program.streams.gpu)),
+        ops=replace(
+            ops,
+            stream=past("streams", ops.stream),
+            name=named("op_names", ops.name),
+            call=past("calls", ops.call),
+            graph=past("graphs", ops.graph),
+            meeting=past("meetings", ops.meeting),
+            counts=past("demands", ops.counts),
+            step=past("steps", ops.step),
+            range=past("spans", ops.range),
+            operator=past("spans", ops.operator),
         ),
-        edges=first.edges.extended(
-            replace(
-                second.edges,
-                before=second.edges.before + op_count,
-                after=second.edges.after + op_count,
-            )
+        edges=replace(edges, before=past("ops", edges.before), after=past("ops", edges.after)),
+        calls=replace(
+            calls,
+            thread=past("threads", calls.thread),
+            name=named("call_names", calls.name),
+            begin_work_ns=calls.begin_work_ns + counts["work"],
+            end_work_ns=calls.end_work_ns + counts["work"],
+            after=past("calls", calls.after),
+            arrives_at=past("meetings", calls.arrives_at),
+            awaits=past("meetings", calls.awaits),
+            step=past("steps", calls.step),
         ),
-        calls=first.calls.extended(
-            replace(
-                calls,
-                thread=calls.thread + len(first.threads),
-                name=past(calls.name, len(first.call_names)),
-                begin_work_ns=calls.begin_work_ns + work_ns,
-                end_work_ns=calls.end_work_ns + work_ns,
-                after=past(calls.after, call_count),
-                step=past(calls.step, step_count),
-            )
+        waits=replace(waits, call=past("calls", waits.call), op=past("ops", waits.op)),
+        spans=replace(
+            spans,
+            name=named("span_names", spans.name),
+            begin_call=past("calls", spans.begin_call),
+            end_call=past("calls", spans.end_call),
+            begin_work_ns=spans.begin_work_ns + counts["work"],
+            end_work_ns=spans.end_work_ns + counts["work"],
         ),
-        waits=first.waits.extended(
-            replace(
-                second.waits, call=second.waits.call + call_count, op=second.waits.op + op_count
-            )
-        ),
-        spans=first.spans.extended(
-            replace(
-                spans,
-                name=spans.name + len(first.span_names),
-                begin_call=spans.begin_call + call_count,
-                end_call=spans.end_call + call_count,
-                begin_work_ns=spans.begin_work_ns + work_ns,
-                end_work_ns=spans.end_work_ns + work_ns,
-            )
-        ),
-        steps=first.steps.extended(replace(second.steps, span=second.steps.span + span_count)),
-        latencies=replace(
-            first.latencies, queue_depth=max(p.latencies.queue_depth for p in (first, second))
-        ),
-        launches=first.launches.extended(second.launches),
-        demands=np.concatenate(demands),
-        op_names=first.op_names + second.op_names,
-        call_names=first.call_names + second.call_names,
-        span_names=first.span_names + second.span_names,
-        has_host_calls=first.has_host_calls or second.has_host_calls,
-        knows_dependencies=first.knows_dependencies and second.knows_dependencies,
-        notes=tuple(dict.fromkeys(first.notes + second.notes)),
+        steps=replace(program.steps, span=past("spans", program.steps.span)),
     )

@@ -130,6 +130,7 @@ class Operations(Columns):
     sm_first: Ints
     sm_count: Ints  # NONE: it may use all.
     rendezvous: Ints  # For a collective, its place among those of its process.
+    meeting: Ints  # Shared by the collectives, on different GPUs, that wait for each other.
     counts: Ints  # Its row in `Program.launches` and `demands`, where it has hardware counts.
     # From its operator's shapes. `precision` is NONE without them.
     flops: Ints
@@ -196,6 +197,9 @@ class Calls(Columns):
     return_ns: Ints
     stall_ns: Ints  # A wait in it that nothing in the trace explains.
     after: Ints  # The call of another thread that it waits for.
+    # A meeting of ranks is over once all the calls that arrive at it have begun.
+    arrives_at: Ints
+    awaits: Ints
     step: Ints
 
     @property

@@ -10,6 +10,7 @@ from overlace.kernels.scaling import rescaled_ns
 from overlace.program.changes.base import Outlook
 from overlace.program.counted import launches_of
 from overlace.program.link import USUAL_LATENCY_NS
+from overlace.program.meetings import with_collectives_noted
 from overlace.program.model import PAGEABLE, Gpu, Operations, Program
 from overlace.trace.arrays import NONE, Flags, Floats, Ints
 from overlace.trace.tables import Kind
@@ -81,8 +82,5 @@ def moved_to(program: Program, gpus: tuple[Gpu, ...], outlook: Outlook) -> Progr
             alone_ns[own & rows] += np.round(moving_ns * (ratio - 1)).astype(np.int64)
         if new.device.copies and new.device != old.device:
             _time_by_curves(new.device, ops, own & (ops.bytes != NONE), alone_ns)
-    if ops.is_collective.any():
-        program = program.noted(
-            "Collectives keep their time, which includes waiting for other ranks."
-        )
+    program = with_collectives_noted(program, ~ops.is_removed)
     return replace(program, gpus=gpus, ops=replace(ops, alone_ns=alone_ns))

@@ -13,6 +13,7 @@ from rich.text import Text
 from overlace.advice.ranking import Advice
 from overlace.analysis.idle import BARELY_USED
 from overlace.report import analysis_tables as tables
+from overlace.report import rank_tables
 from overlace.report.results import Analysis
 from overlace.report.terminal import (
     hanging,
@@ -65,10 +66,15 @@ def _screen(result: Analysis, detail: _Detail) -> Iterator[RenderableType]:
     yield ""
     yield plain(result.verdict)
     if result.devices.is_empty():
+        if listed := tables.kernels(result, 4 * detail.rows):
+            yield from ("", listed, "")
+        yield from (
+            hanging("Note: ", plain(n), "bold") for n in result.notes if n != result.verdict
+        )
         return
     yield ""
     if detail is _EVERYTHING:
-        for part in tables.everything(result, detail.rows):
+        for part in (*tables.everything(result, detail.rows), *rank_tables.everything(result)):
             yield from (part, "")
     elif result.attribution is not None:
         yield from (tables.attribution(result, 4 * detail.rows), "")
@@ -115,6 +121,8 @@ def _time_lines(result: Analysis) -> Iterator[RenderableType]:
         ("Idle because   ", tables.idle_shares(result)),
         ("No overlap     ", tables.no_overlap_costs(result)),
         ("Critical path  ", tables.path_shares(result)),
+        ("Collectives    ", rank_tables.main_collectives(result)),
+        ("Over ranks     ", rank_tables.spreads(result)),
         ("Energy         ", tables.energy(result, 4)),
     ):
         if shares:

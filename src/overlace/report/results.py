@@ -14,6 +14,7 @@ from overlace.analysis.kernel_table import KERNELS
 from overlace.analysis.no_overlap import NO_OVERLAP
 from overlace.analysis.overhead import Overhead
 from overlace.analysis.range_table import RANGE_TOTALS
+from overlace.analysis.ranks import COLLECTIVES, RANKS, SPREAD, Straggler
 from overlace.analysis.rates import RATES
 from overlace.analysis.step_summary import StepSummary
 from overlace.report.result import Result as Result
@@ -34,6 +35,12 @@ class Analysis(Result):
     critical_path: pl.DataFrame = field(default_factory=CRITICAL_PATH.to_frame)
     no_overlap: pl.DataFrame = field(default_factory=NO_OVERLAP.to_frame)
     rates: pl.DataFrame = field(default_factory=RATES.to_frame)
+    collectives: pl.DataFrame = field(default_factory=COLLECTIVES.to_frame)
+    # These four are for several ranks.
+    ranks: pl.DataFrame = field(default_factory=RANKS.to_frame)
+    spread: pl.DataFrame = field(default_factory=SPREAD.to_frame)
+    straggler: Straggler | None = None
+    lead_rank: int | None = None  # Whose verdict, critical path and rates these are.
     by: str | None = None
     attribution: pl.DataFrame | None = None
     profiler_overhead: Overhead | None = None

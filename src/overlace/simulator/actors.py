@@ -7,7 +7,7 @@ from overlace.simulator.layout import NONE, UNKNOWN, Record, Records
 @compiled
 def make_runnable(state: Record, actors: Records, index: int) -> None:
     actor = actors[index]
-    actor.parked_on_op = actor.parked_on_call = NONE
+    actor.parked_on_op = actor.parked_on_call = actor.parked_on_meeting = NONE
     actor.next, state.runnable = state.runnable, index
 
 
@@ -50,14 +50,27 @@ def passes_call(actors: Records, index: int, calls: Records, call: int, time_ns:
 
 
 @compiled
-def break_a_cycle(state: Record, actors: Records, ops: Records, calls: Records) -> bool:
+def passes_meeting(actors: Records, index: int, meetings: Records, number: int) -> bool:
+    """Move a thread's time up to a meeting's last arrival, or park it until all have come."""
+    meeting = meetings[number]
+    if _passes(actors[index], index, meeting, UNKNOWN if meeting.missing else meeting.time_ns, 0):
+        return True
+    actors[index].parked_on_meeting = number
+    return False
+
+
+@compiled
+def break_a_cycle(
+    state: Record, actors: Records, ops: Records, calls: Records, meetings: Records
+) -> bool:
     """Let the earliest parked actor skip its wait. Return whether any was parked.
 
     Inferred dependencies can form a cycle where a trace's clocks disagree.
     """
     stuck = NONE
     for index in range(len(actors)):
-        is_parked = actors[index].parked_on_op != NONE or actors[index].parked_on_call != NONE
+        one = actors[index]
+        is_parked = max(one.parked_on_op, one.parked_on_call, one.parked_on_meeting) != NONE
         if is_parked and (stuck == NONE or actors[index].time_ns < actors[stuck].time_ns):
             stuck = index
     if stuck == NONE:
@@ -67,6 +80,8 @@ def break_a_cycle(state: Record, actors: Records, ops: Records, calls: Records) 
     state.broken_waits += 1
     if actor.parked_on_op != NONE:
         wake_waiters(state, actors, ops[actor.parked_on_op])
-    else:
+    elif actor.parked_on_call != NONE:
         wake_waiters(state, actors, calls[actor.parked_on_call])
+    else:
+        wake_waiters(state, actors, meetings[actor.parked_on_meeting])
     return True

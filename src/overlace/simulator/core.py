@@ -9,7 +9,7 @@ from typing import Any, cast
 import numba
 from numba.core import event
 
-from overlace.simulator import copies, layout, slices, sms
+from overlace.simulator import copies, layout, meetings, slices, sms
 from overlace.simulator.actors import break_a_cycle, make_runnable
 from overlace.simulator.compiling import OPTIONS, compiled
 from overlace.simulator.host import advance_thread
@@ -26,6 +26,9 @@ def _on_stream_timer(w: World, stream: int, time_ns: int) -> None:
         if uses == layout.SMS:
             sms.end_alone(w, stream, time_ns)
         finish(w, stream, time_ns)
+    elif uses == layout.NOTHING and w.ops[w.slots[stream].op].meeting != NONE:
+        w.ops[w.slots[stream].op].start_ns = time_ns
+        meetings.join(w, stream, time_ns)
     elif uses == layout.NOTHING:
         run_alone(w, stream, time_ns)
     elif uses != layout.SMS:
@@ -39,6 +42,7 @@ def _on_next_timer(w: World) -> None:
     timer = w.heap[0]
     time_ns, kind = w.timers[timer].time_ns, w.timers[timer].kind
     cancel_timer(w.states[0], w.timers, w.heap, timer)
+    w.states[0].now_ns = time_ns
     if timer < len(w.slots):
         gpu = w.slots[timer].gpu
         _on_stream_timer(w, timer, time_ns)
@@ -65,12 +69,14 @@ def _compile(source_hash: int) -> Callable[[World], int]:
                 index = state.runnable
                 state.runnable = w.actors[index].next
                 if index < state.thread_count:
-                    advance_thread(state, w.actors, index, w.ops, w.calls, w.waits)
+                    advance_thread(state, w.actors, index, w.ops, w.calls, w.waits, w.meetings)
                 else:
                     advance_stream(w, index)
             elif state.timer_count:
                 _on_next_timer(w)
-            elif not break_a_cycle(state, w.actors, w.ops, w.calls):
+            elif not meetings.break_a_meeting(w) and not break_a_cycle(
+                state, w.actors, w.ops, w.calls, w.meetings
+            ):
                 # numba's cache ignores changes to callees in other files, but not to closures.
                 return source_hash
 

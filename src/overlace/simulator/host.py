@@ -1,6 +1,6 @@
 """Host threads: think, wait, submit, return."""
 
-from overlace.simulator.actors import passes_call, passes_op, wake_waiters
+from overlace.simulator.actors import passes_call, passes_meeting, passes_op, wake_waiters
 from overlace.simulator.compiling import compiled
 from overlace.simulator.layout import NONE, Record, Records
 
@@ -20,7 +20,13 @@ def _passes_waits(
 
 @compiled
 def advance_thread(
-    state: Record, actors: Records, index: int, ops: Records, calls: Records, waits: Records
+    state: Record,
+    actors: Records,
+    index: int,
+    ops: Records,
+    calls: Records,
+    waits: Records,
+    meetings: Records,
 ) -> None:
     """Run a thread until it must wait. Threads share no resource, so it may run far ahead."""
     thread = actors[index]
@@ -29,12 +35,20 @@ def advance_thread(
         if thread.phase == _THINKING:
             thread.time_ns += call.think_ns
             call.start_ns, thread.phase = thread.time_ns, _WAITING
+            if call.arrives_at != NONE:
+                meeting = meetings[call.arrives_at]
+                meeting.time_ns = max(meeting.time_ns, thread.time_ns)
+                meeting.missing -= 1
+                if not meeting.missing:
+                    wake_waiters(state, actors, meeting)
         if thread.phase == _WAITING:
             if not _passes_waits(actors, index, call, call.own_wait, ops, waits):
                 return
             if call.after != NONE and not passes_call(
                 actors, index, calls, call.after, calls[call.after].end_ns
             ):
+                return
+            if call.awaits != NONE and not passes_meeting(actors, index, meetings, call.awaits):
                 return
             thread.time_ns += call.before_submit_ns
             thread.phase = _QUEUEING

@@ -27,7 +27,7 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 # first of the actors that are parked until it ends. `ready_ns` is when only room held it up.
 OP = _record(
     "stream engine graph call order is_removed launch_latency_ns delay_ns alone_ns edge edge_end "
-    "uses needs_no_room ready_ns start_ns end_ns waiter"
+    "uses needs_no_room meeting ready_ns start_ns end_ns waiter"
 )
 
 # For each operation that uses SMs. A block takes `block_ns` on an empty SM, and adds `load` to it.
@@ -38,19 +38,23 @@ SHAPE = _record(
 # Its waits run from `wait` up to `own_wait` before it submits its work, and to `wait_end` after.
 # `queue_op` must have ended before there is room for that work.
 CALL = _record(
-    "think_ns before_submit_ns after_submit_ns wait own_wait wait_end queue_op after "
+    "think_ns before_submit_ns after_submit_ns wait own_wait wait_end queue_op after arrives_at awaits "
     "start_ns submit_ns end_ns waiter"
 )
 
 # A host thread or a stream. Each goes through its rows in order, and parks where it must wait.
 # `next` links the list that it is on. `last_op` is a stream's latest operation that took time.
 ACTOR = _record(
-    "row row_end phase time_ns next parked_on_op parked_on_call may_skip last_op free_ns"
+    "row row_end phase time_ns next parked_on_op parked_on_call parked_on_meeting may_skip last_op "
+    "free_ns"
 )
 
 # A stream's operation on the device. `left` is what remains of its resident blocks, as a share of
 # one wave, or of its copy, in nanoseconds. `skips` whole waves will follow without an event.
-SLOT = _record("context gpu priority op pending resident skips has_queue next", "left rate")
+SLOT = _record(
+    "context gpu priority op pending resident skips has_queue next is_waiting next_waiting",
+    "left rate",
+)
 
 # The SMs as one process sees them, or as all do under MPS.
 CONTEXT = _record(
@@ -65,10 +69,13 @@ GPU = _record(
 # One for each direction of each GPU's link.
 ENGINE = _record("kept_for taken_ns")
 
+# `time_ns` is the latest arrival so far. `waiter` is the first parked thread, or waiting stream.
+MEETING = _record("missing time_ns waiter")
+
 TIMER = _record("time_ns kind tie place")
 
 STATE = _record(
-    "thread_count runnable timer_count cross_stream_ns broken_waits "
+    "thread_count runnable timer_count cross_stream_ns broken_waits now_ns "
     "copy_turn_ns slice_ns switch_ns linger_ns",
     "sharpness interference",
 )
@@ -84,6 +91,7 @@ class World(NamedTuple):
     calls: Records
     edges: Any
     waits: Any
+    meetings: Records
     gap_ns: Any
     demands: Any  # By row and resource, each row scaled to a largest value of 1.
     slots: Records

@@ -48,6 +48,7 @@ def pack(program: Program) -> layout.World:
         calls=calls,
         edges=edges,
         waits=waits,
+        meetings=_meetings(ops, calls),
         gap_ns=program.latencies.gap_ns.copy(),
         demands=program.demands / np.maximum(program.demands.max(axis=1, keepdims=True), 1e-9),
         slots=slots,
@@ -101,6 +102,7 @@ def _ops(program: Program) -> tuple[Packed, Ints]:
         edge_end=edge_end,
         uses=np.where(ops.is_removed, layout.NOTHING, engines[ops.kind]),
         needs_no_room=ops.needs_no_room,
+        meeting=np.where(ops.is_removed, NONE, ops.meeting),
         start_ns=layout.UNKNOWN,
         end_ns=layout.UNKNOWN,
         waiter=NONE,
@@ -196,11 +198,19 @@ def _calls(program: Program) -> tuple[Packed, Ints]:
         wait_end=end[1::2],
         queue_op=queue_ops(program),
         after=calls.after,
+        arrives_at=calls.arrives_at,
+        awaits=calls.awaits,
         submit_ns=layout.UNKNOWN,
         end_ns=layout.UNKNOWN,
         waiter=NONE,
     )
     return packed, waits.op[np.argsort(key, kind="stable")]
+
+
+def _meetings(ops: Packed, calls: Packed) -> Packed:
+    arrivals = np.r_[ops["meeting"], calls["arrives_at"]]
+    missing = np.bincount(arrivals[arrivals != NONE], minlength=calls["awaits"].max(initial=0) + 1)
+    return _records(layout.MEETING, len(missing), missing=missing, waiter=NONE)
 
 
 def queue_ops(program: Program) -> Ints:

@@ -9,7 +9,8 @@ import math
 
 from overlace.simulator.compiling import compiled
 from overlace.simulator.contention import waves_per_ns
-from overlace.simulator.layout import UNKNOWN, World
+from overlace.simulator.layout import NONE, UNKNOWN, World
+from overlace.simulator.meetings import join
 from overlace.simulator.placement import place, release
 from overlace.simulator.queues import pass_queue_on
 from overlace.simulator.streams import finish, run_alone
@@ -82,6 +83,9 @@ def _dispatch(w: World, index: int) -> None:
         else:
             placed = place(w.free[index], w.held[stream], w.room, shape, slot.pending)
         if placed:
+            if op.meeting != NONE and op.start_ns == UNKNOWN:
+                op.start_ns = context.time_ns
+                join(w, stream, context.time_ns)
             op.start_ns = min(op.start_ns, context.time_ns)
             slot.left = (slot.left * slot.resident + placed) / (slot.resident + placed)
             slot.resident += placed
@@ -102,7 +106,9 @@ def update(w: World, index: int, time_ns: int) -> None:
         _dispatch(w, index)
         for position in range(context.count):
             slot = w.slots[w.kernels[index, position]]
-            if slot.resident:
+            if slot.is_waiting:
+                slot.rate = 0.0
+            elif slot.resident:
                 slot.rate = waves_per_ns(w, index, w.kernels[index, position])
                 next_ns = min(
                     next_ns, context.time_ns + int((slot.left + slot.skips) / slot.rate + 0.75)
@@ -140,7 +146,8 @@ def arrive(w: World, stream: int, time_ns: int) -> None:
     w.kernels[index, position] = stream
     context.count += 1
     # Streams that wait for a hardware queue need to know when the last block is placed.
-    if context.count == 1 and not w.gpus[slot.gpu].is_sliced and context.free_queues:
+    is_plain = w.ops[slot.op].meeting == NONE and not w.gpus[slot.gpu].is_sliced
+    if context.count == 1 and is_plain and context.free_queues:
         context.is_unexpanded = 1
         run_alone(w, stream, time_ns)
     else:

@@ -1,7 +1,8 @@
 """Small tools for tables that are held as parallel numpy arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -27,9 +28,7 @@ class Columns:
         return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
 
     def extended(self, other: Self) -> Self:
-        names = (f.name for f in fields(self))
-        joined = {n: np.concatenate([getattr(self, n), getattr(other, n)]) for n in names}
-        return replace(self, **joined)
+        return concatenated([self, other])
 
     def updated(self, rows: Ints | Flags, **values: Any) -> Self:
         """Return a copy in which the named columns have new values in these rows."""
@@ -37,6 +36,14 @@ class Columns:
         for name, value in values.items():
             columns[name][rows] = value
         return replace(self, **columns)
+
+
+Table = TypeVar("Table", bound=Columns)
+
+
+def concatenated(tables: Sequence[Table]) -> Table:
+    names = (f.name for f in fields(tables[0]))
+    return replace(tables[0], **{n: np.concatenate([getattr(t, n) for t in tables]) for n in names})
 
 
 def ints(column: pl.Series, missing: int = NONE) -> Ints:

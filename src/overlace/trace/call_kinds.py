@@ -20,12 +20,13 @@ class CallKind(IntEnum):
     SYNC_EVENT = 11
     SYNC_STREAM = 12
     SYNC_DEVICE = 13
+    MESSAGE = 14  # Of MPI.
     # The rest are not calls of the program: lifting and changes put them in.
-    SYNC_IMPLIED = 14  # A wait that a trace without host calls suggests.
-    THREAD_BEGIN = 15
-    SIGNAL = 16  # The moment for which another thread waits.
-    HANDOFF = 17  # Waits for another thread.
-    DROPPED = 18
+    SYNC_IMPLIED = 15  # A wait that a trace without host calls suggests.
+    THREAD_BEGIN = 16
+    SIGNAL = 17  # The moment for which another thread waits.
+    HANDOFF = 18  # Waits for another thread.
+    DROPPED = 19
 
 
 SYNCS = (CallKind.SYNC_EVENT, CallKind.SYNC_STREAM, CallKind.SYNC_DEVICE)
@@ -41,7 +42,7 @@ _PATTERNS = (
     (CallKind.COPY_ASYNC, r"^clEnqueue(Read|Write|Copy|Map|Unmap|Migrate|SVM)"),
     (CallKind.ALLOC, r"^clCreateBuffer"),
     (CallKind.LOAD, r"^clBuildProgram"),
-    (CallKind.OTHER, r"^MPI_"),
+    (CallKind.MESSAGE, r"^MPI_"),
     (CallKind.GRAPH_LAUNCH, r"GraphLaunch"),
     (CallKind.OTHER, r"Graph|LaunchHostFunc|(Alloc|Malloc|Free)\w*Async"),
     (CallKind.LAUNCH, r"Launch|Memset"),

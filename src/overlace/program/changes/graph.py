@@ -136,6 +136,7 @@ def _barriers(program: Program) -> dict[str, Flags]:
     return {
         "reading results back": host_waits.delivering_calls(program)
         | (calls.kind == CallKind.SYNC_IMPLIED),
+        "MPI calls": calls.kind == CallKind.MESSAGE,
         "allocations": np.isin(calls.kind, ALLOCATIONS),
         "pageable copies": host_work.launching_calls(program, ops.pinning == PAGEABLE),
         "the graphs that it has": host_work.launching_calls(program, ops.graph != NONE)

@@ -8,6 +8,7 @@ import numpy as np
 from overlace.kernels.model import RESOURCES
 from overlace.program.changes.base import Change, Explanation, Outlook
 from overlace.program.counted import hottest_counted
+from overlace.program.meetings import with_collectives_noted
 from overlace.program.model import Program
 from overlace.program.patterns import escaped, matching_ops
 from overlace.program.timeline import Timeline
@@ -51,9 +52,7 @@ class Speed(Change):
 
     def apply(self, program: Program, outlook: Outlook) -> Program:
         ops, matches = program.ops, self._matches(program)
-        if (matches & ops.is_collective).any():
-            note = "Collectives keep their time, which includes waiting for other ranks."
-            program = program.noted(note)
+        program = with_collectives_noted(program, matches)
         rows = matches & ~ops.is_collective
         alone_ns = np.round(ops.alone_ns[rows] / self.factor)
         return replace(program, ops=ops.updated(rows, alone_ns=alone_ns))

@@ -57,8 +57,10 @@ def split_call_times(
     is_sync = np.isin(calls.kind, WAITING_KINDS)
     is_sync |= (calls.kind == CallKind.QUERY) & flags_at(waits.call, len(calls))
     stall_ns = np.where(is_sync & (before_ns > STALL_NS), before_ns - SYNC_COST_NS, stall_ns)
+    # An MPI call's time is the network's and the other ranks', which faster host code leaves alone.
+    is_staged = is_blocking_call | (calls.kind == CallKind.MESSAGE)
     cost_ns = np.select(
-        [is_sync, is_blocking_call, calls.kind == CallKind.HANDOFF],
+        [is_sync, is_staged, calls.kind == CallKind.HANDOFF],
         [np.minimum(before_ns, SYNC_COST_NS), np.minimum(before_ns, launch_cost_ns), 0],
         before_ns,
     )
@@ -66,7 +68,7 @@ def split_call_times(
     staging_ns = np.where(calls.kind == CallKind.THREAD_BEGIN, calls.start_ns, 0)
     return CallTimes(
         cost_ns=cost_ns,
-        staging_ns=np.where(is_blocking_call, before_ns - cost_ns, staging_ns),
+        staging_ns=np.where(is_staged, before_ns - cost_ns, staging_ns),
         return_ns=np.where(stall_ns > 0, 0, return_ns),
         stall_ns=stall_ns,
         submit_ns=submit_ns,

@@ -30,6 +30,7 @@ from overlace.trace.arrays import (
     Flags,
     Ints,
     at,
+    filled,
     flags_at,
     ints,
     numbered,
@@ -88,6 +89,8 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
         return_ns=times.return_ns,
         stall_ns=times.stall_ns,
         after=calls.after,
+        arrives_at=filled(len(calls)),
+        awaits=filled(len(calls)),
         step=steps.step_at(
             calls.process, np.where(calls.after == NONE, calls.start_ns, calls.end_ns)
         ),

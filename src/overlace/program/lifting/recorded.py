@@ -111,7 +111,9 @@ class Recorded:
 def gather(linked: Linked, steps: FoundSteps) -> Recorded:
     trace = linked.trace
     calls = trace.calls.with_row_index("row")
-    does_work = pl.lit(flags_at(linked.launch, calls.height)) | pl.col("kind").is_in(SYNCS)
+    does_work = pl.lit(flags_at(linked.launch, calls.height)) | pl.col("kind").is_in(
+        [*SYNCS, CallKind.MESSAGE]
+    )
     on_gpu = trace.activities.select("process", "rank").unique("process")
     # Threads that only poll, such as a watchdog, hold nothing up.
     threads = pl.concat([calls.filter(does_work).select(THREAD), steps.windows.select(THREAD)])

@@ -1,0 +1,168 @@
+"""How a job's ranks differ, what their collectives cost, and who holds them up."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from overlace.trace.exchanges import ON_HOST
+from overlace.units import SECOND, format_ns, format_share
+
+FIGURES = ("step_ns", "compute_ns", "copy_ns", "communication_ns", "idle_ns", "waiting_ns")
+RANKS = pl.Schema(
+    {"rank": pl.Int64(), "source": pl.String()}
+    | dict.fromkeys(("span_ns", *FIGURES, "caused_wait_ns", "clock_offset_ns"), pl.Int64())
+)
+SPREAD = pl.Schema(
+    {"figure": pl.String()}
+    | dict.fromkeys(("min_ns", "median_ns", "max_ns", "min_rank", "max_rank"), pl.Int64())
+)
+COLLECTIVES = pl.Schema(
+    {"name": pl.String(), "on": pl.String()}
+    | dict.fromkeys(
+        ("members", "count", "matched_count", "bytes", "sum_ns", "transfer_ns", "wait_ns"),
+        pl.Int64(),
+    )
+    | {"step_transfer_ns": pl.Int64(), "step_wait_ns": pl.Int64(), "bus_bytes_per_s": pl.Float64()}
+)
+
+_NOTABLE_WAIT = 0.02  # Of the step.
+_STANDS_OUT = 1.5  # Times the wait that the next rank causes.
+_RINGS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Straggler:
+    rank: int
+    last_share: float  # Of its collectives and messages, those that it reached last.
+    caused_wait_ns: int  # The others' mean wait for it, in a step or else in the span.
+    cause: str
+
+
+def collective_table(split: pl.DataFrame) -> pl.DataFrame:
+    """Times are a rank's mean. `split` has each row's `weight` in a step's figures."""
+    is_met, members = pl.col("meeting").is_not_null(), pl.col("members")
+    sized = split.with_columns(
+        members.fill_null(pl.when(is_met).then(pl.len().over("meeting"))).cast(pl.Int64),
+        on=pl.when(device=ON_HOST).then(pl.lit("host")).otherwise(pl.lit("device")),
+    )
+    # As nccl-tests count it: the bytes that each rank's link must carry.
+    rings = pl.col("name").replace_strict(_RINGS, default=None, return_dtype=pl.Int64)
+    bus_bytes = pl.col("bytes") * pl.when(rings.is_null()).then(1.0).otherwise(
+        rings * (members - 1) / members
+    )
+    is_rated = bus_bytes.gt(0) & (pl.col("awaits") | ~is_met) & (pl.col("name") != "send")
+    ranks = pl.struct("rank", "process", "device").n_unique()
+    table = sized.group_by("name", "on", "members").agg(
+        count=pl.len() / ranks,
+        matched_count=is_met.sum() / ranks,
+        bytes=pl.when(pl.col("bytes").count() > 0).then(pl.col("bytes").sum() / ranks),
+        sum_ns=(pl.col("end_ns") - pl.col("start_ns")).sum() / ranks,
+        **{
+            name: pl.when(is_met.any()).then(pl.col(name).sum() / ranks)
+            for name in ("transfer_ns", "wait_ns")
+        },
+        **{
+            f"step_{name}": pl.when(is_met.any() & pl.col("weight").gt(0).any()).then(
+                (pl.col(name) * pl.col("weight")).sum() / ranks
+            )
+            for name in ("transfer_ns", "wait_ns")
+        },
+        bus_bytes_per_s=pl.when(is_rated.any()).then(
+            bus_bytes.filter(is_rated).sum()
+            * SECOND
+            / pl.col("transfer_ns").filter(is_rated).sum().clip(1)
+        ),
+    )
+    rounded = table.with_columns(pl.col(pl.Float64).round())
+    return (
+        rounded.select(COLLECTIVES.names())
+        .cast(COLLECTIVES)
+        .sort("sum_ns", "name", "on", "members", descending=[True, False, False, False])
+    )
+
+
+def waits_by_rank(split: pl.DataFrame, has_steps: bool) -> pl.DataFrame:
+    """How long each rank waits, and how long the others wait for it, as their mean."""
+    wait_ns = pl.col("wait_ns") * (pl.col("weight") if has_steps else 1)
+    met = split.drop_nulls("meeting").with_columns(wait_ns=wait_ns)
+    others = (pl.len() - 1).over("meeting") * pl.col("is_last").sum().over("meeting")
+    met = met.with_columns(
+        caused_ns=pl.col("is_last") * pl.col("wait_ns").sum().over("meeting") / others
+    )
+    gpus = pl.col("device").filter(pl.col("device") != ON_HOST).n_unique().clip(1)
+    return met.group_by(pl.col("rank").cast(pl.Int64)).agg(
+        waiting_ns=(pl.col("wait_ns").sum() / gpus).round(),
+        caused_wait_ns=(pl.col("caused_ns").sum() / gpus).round(),
+        last_share=pl.col("is_last").mean(),
+    )
+
+
+def spread_table(ranks: pl.DataFrame) -> pl.DataFrame:
+    rows = []
+    for figure in ("span_ns", *FIGURES):
+        known = ranks.drop_nulls(figure).sort(figure, "rank")
+        if known.height and known[figure][-1]:
+            times_ns, order = known[figure], known["rank"]
+            middle_ns = (times_ns[known.height // 2] + times_ns[(known.height - 1) // 2]) // 2
+            rows.append(
+                (
+                    figure.removesuffix("_ns"),
+                    times_ns[0],
+                    middle_ns,
+                    times_ns[-1],
+                    order[0],
+                    order[-1],
+                )
+            )
+    return pl.DataFrame(rows, schema=SPREAD, orient="row")
+
+
+def find_straggler(ranks: pl.DataFrame, waits: pl.DataFrame) -> Straggler | None:
+    ordered = ranks.drop_nulls("caused_wait_ns").sort(
+        "caused_wait_ns", "rank", descending=[True, False]
+    )
+    if ordered.height < 2:
+        return None
+    worst, others = ordered.row(0, named=True), ordered[1:]
+    whole_ns = worst["step_ns"] or worst["span_ns"] or 0
+    if worst["caused_wait_ns"] <= max(
+        _NOTABLE_WAIT * whole_ns, _STANDS_OUT * others["caused_wait_ns"][0]
+    ):
+        return None
+    words = {
+        "compute_ns": "its kernels take",
+        "copy_ns": "its copies take",
+        "idle_ns": "its GPU idles",
+    }
+    excess_ns = {
+        figure: (worst[figure] or 0) - (others.select(pl.col(figure).median()).item() or 0)
+        for figure in words
+    }
+    figure = max(excess_ns, key=excess_ns.__getitem__)
+    cause = f"{words[figure]} {format_ns(excess_ns[figure])} longer than the others'"
+    if excess_ns[figure] < worst["caused_wait_ns"] / 2:
+        cause = "its GPU does no more than the others', so look at its host"
+    return Straggler(
+        rank=worst["rank"],
+        last_share=round(waits.filter(rank=worst["rank"])["last_share"][0], 3),
+        caused_wait_ns=worst["caused_wait_ns"],
+        cause=cause,
+    )
+
+
+def ranks_sentence(ranks: pl.DataFrame, straggler: Straggler | None) -> str:
+    scope = " a step" if ranks["step_ns"].count() else ""
+    if straggler:
+        return (
+            f"Rank {straggler.rank} is the straggler: the others wait "
+            f"{format_ns(straggler.caused_wait_ns)}{scope} for it, and {straggler.cause}."
+        )
+    waiting_ns, whole_ns = ranks.select(
+        pl.col("waiting_ns").mean(), pl.coalesce("step_ns", "span_ns").mean()
+    ).row(0)
+    if not waiting_ns or waiting_ns <= _NOTABLE_WAIT * (whole_ns or 0):
+        return ""
+    return (
+        f"Ranks wait for each other for {format_share(waiting_ns, whole_ns)} of the time, and no "
+        "one rank stands out as the last."
+    )

@@ -1,0 +1,144 @@
+"""The ranks of one job: read in parallel, aligned, matched, and joined into one program."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import or_
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from overlace.advice.calibration import Replayable
+from overlace.analysis.overhead import Overhead
+from overlace.api.parts import Source, notes_on_absence, numbered_ranks, parts_of
+from overlace.api.reducing import Failure, Reduced, Wanted, reduce_part
+from overlace.api.workers import map_parts
+from overlace.errors import OverlaceError
+from overlace.program.meetings import with_meetings
+from overlace.program.merging import renumbered, side_by_side
+from overlace.trace.arrays import NONE
+from overlace.trace.exchanges import ON_HOST
+from overlace.trace.intervals import Intervals
+from overlace.trace.matching import matched
+from overlace.trace.merging import PROCESSES_APART, aligned
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    name: str
+    ranks: list[Reduced]
+    offsets_ns: list[int]
+    exchanges: pl.DataFrame  # Aligned and matched. `position` is a place in `ranks`.
+    notes: list[str]
+
+    @property
+    def working(self) -> list[int]:
+        """The places of the ranks that have device work."""
+        return [place for place, rank in enumerate(self.ranks) if rank.overhead]
+
+    @property
+    def overhead(self) -> Overhead:
+        known = sorted((r.overhead for r in self.ranks if r.overhead), key=lambda o: o.host_share)
+        return known[len(known) // 2]
+
+    @property
+    def origin_ns(self) -> int:
+        return min(self.ranks[place].origin_ns + self.offsets_ns[place] for place in self.working)
+
+    def replayable(self, places: Sequence[int]) -> Replayable:
+        """These ranks as one program."""
+        owns = [own for place in places if (own := self.ranks[place].replayable)]
+        if len(owns) == 1:
+            return replace(
+                owns[0], program=with_meetings(owns[0].program, self._rows(places, owns))
+            )
+        origin_ns = self.origin_ns
+        delays_ns = [self.ranks[p].origin_ns + self.offsets_ns[p] - origin_ns for p in places]
+        programs = [
+            renumbered(own.program, process_offset=place * PROCESSES_APART)
+            for place, own in zip(places, owns, strict=True)
+        ]
+        moved = list(zip(owns, delays_ns, strict=True))
+        stalls = (Intervals(o.unexplained.starts + by, o.unexplained.ends + by) for o, by in moved)
+        return Replayable(
+            program=with_meetings(side_by_side(programs, delays_ns), self._rows(places, owns)),
+            extent_ns=(
+                min(o.extent_ns[0] + by for o, by in moved),
+                max(o.extent_ns[1] + by for o, by in moved),
+            ),
+            unexplained=reduce(or_, stalls),
+        )
+
+    def _rows(self, places: Sequence[int], owns: Sequence[Replayable]) -> pl.DataFrame:
+        """These ranks' exchanges, by their rows in the joined program."""
+        rows = self.exchanges.filter(
+            pl.col("position").is_in(places), pl.col("op") != NONE, pl.col("done_op") != NONE
+        )
+        ops, calls = (
+            pl.col("position").replace_strict(
+                places, np.cumsum([0, *sizes])[:-1], return_dtype=pl.Int64
+            )
+            for sizes in ([len(o.program.ops) for o in owns], [len(o.program.calls) for o in owns])
+        )
+        first = pl.when(device=ON_HOST).then(calls).otherwise(ops)
+        return rows.with_columns(row=pl.col("op") + first, done_row=pl.col("done_op") + first)
+
+
+def read_job(sources: Sequence[Source], wanted: Wanted, cluster: str | None = None) -> Job:
+    found = parts_of(sources)
+    if wanted.counters is not None and cluster is not None:
+        wanted = replace(wanted, counters=Path(wanted.counters).absolute())
+    work = partial(
+        reduce_part, wanted=wanted, keeps_study=len(found.parts) == 1 and cluster is None
+    )
+    results = map_parts(work, found.parts, cluster)
+    read = [[] if isinstance(result, Failure) else result for result in results]
+    if not any(read):
+        raise OverlaceError(next(r.message for r in results if isinstance(r, Failure)))
+    numbers = numbered_ranks(found.parts, [[rank.rank for rank in own] for own in read])
+    ranks = [
+        # The ranks of one file share its clock.
+        replace(one, clocked=replace(one.clocked, clock=-1 - place))
+        if len(own) > 1 and one.clocked.clock is None
+        else one
+        for place, (own, number) in enumerate(zip(read, numbers, strict=True))
+        for one in (rank if number is None else _as_rank(rank, number) for rank in own)
+    ]
+    ranks.sort(key=lambda rank: rank.rank)
+    failures = [
+        part.left_out(number, result.message)
+        for part, number, result in zip(found.parts, numbers, results, strict=True)
+        if isinstance(result, Failure)
+    ]
+    absences = notes_on_absence(
+        [rank.rank for rank in ranks],
+        [rank.rank for rank in ranks if rank.overhead],
+        max(rank.job_ranks or 0 for rank in ranks),
+        failures,
+    )
+    alignment = aligned([rank.clocked for rank in ranks])
+    return Job(
+        name=found.name,
+        ranks=ranks,
+        offsets_ns=alignment.offsets_ns,
+        exchanges=matched(alignment.exchanges),
+        notes=[*absences, *found.notes, *alignment.notes],
+    )
+
+
+def _as_rank(reduced: Reduced, rank: int) -> Reduced:
+    own, summary = reduced.replayable, reduced.summary
+    if own:
+        program = own.program
+        threads = replace(program.threads, rank=np.full(len(program.threads), rank))
+        gpus = tuple(replace(gpu, rank=rank) for gpu in program.gpus)
+        own = replace(own, program=replace(program, threads=threads, gpus=gpus))
+    exchanges = reduced.clocked.exchanges.with_columns(rank=pl.lit(rank, pl.Int32))
+    return replace(
+        reduced,
+        rank=rank,
+        replayable=own,
+        summary=replace(summary, devices=summary.devices.with_columns(rank=pl.lit(rank, pl.Int64))),
+        clocked=replace(reduced.clocked, exchanges=exchanges),
+    )

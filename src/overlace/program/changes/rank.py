@@ -1,0 +1,50 @@
+"""rank=R:F: one rank's kernels and host code run F times as fast."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from overlace.errors import no_match
+from overlace.program import host_work
+from overlace.program.changes.base import Change, Explanation, Outlook
+from overlace.program.changes.speed import times_as_fast
+from overlace.program.meetings import with_collectives_noted
+from overlace.program.model import Program
+from overlace.program.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class RankSpeed(Change):
+    keyword = "rank"
+    usage = "rank=R:F, as in rank=3:1.2"
+    has_outlooks = False
+
+    rank: int
+    factor: float
+
+    @classmethod
+    def parse(cls, argument: str | None) -> Self:
+        rank, factor = cls.pattern_and_factor(argument)
+        if not rank.isdecimal() or len(rank) > 9:
+            raise cls.misspelt(argument)
+        return cls(int(rank), factor)
+
+    @property
+    def argument(self) -> str:
+        return f"{self.rank}:{self.factor:.12g}"
+
+    def apply(self, program: Program, outlook: Outlook) -> Program:
+        ops, ranks = program.ops, np.array([gpu.rank for gpu in program.gpus])
+        if self.rank not in ranks:
+            raise no_match(str(self.rank), "rank", map(str, ranks))
+        own = ranks[program.streams.gpu[ops.stream]] == self.rank
+        kernels = own & ops.is_kernel & ~ops.is_collective
+        faster = ops.updated(kernels, alone_ns=np.round(ops.alone_ns[kernels] / self.factor))
+        calls = program.threads.rank[program.calls.thread] == self.rank
+        work = host_work.work_of_calls(program, calls, with_think=True)
+        program = host_work.scaled(replace(program, ops=faster), work, 1 / self.factor)
+        return with_collectives_noted(program, own)
+
+    def explain(self, timeline: Timeline) -> Explanation:
+        return Explanation(title=f"rank {self.rank} {times_as_fast(self.factor)}", why="")
