@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from overlace.api.calibrate import calibrate
     from overlace.api.compare import compare
     from overlace.api.devices import devices
+    from overlace.api.export import export
     from overlace.api.kernel import kernel
     from overlace.api.load import load
     from overlace.api.nested import nested
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from overlace.recording.ranges import range as range
     from overlace.report.calibration_report import Calibration
     from overlace.report.comparison_report import Comparison
+    from overlace.report.export_report import Export
     from overlace.report.kernel_report import KernelReport
     from overlace.report.nested_report import Nested
     from overlace.report.recording_report import Recording
@@ -32,6 +34,7 @@ __all__ = [
     "Analysis",
     "Calibration",
     "Comparison",
+    "Export",
     "KernelReport",
     "Nested",
     "NestedLoop",
@@ -45,6 +48,7 @@ __all__ = [
     "calibrate",
     "compare",
     "devices",
+    "export",
     "kernel",
     "load",
     "nested",
@@ -60,6 +64,8 @@ _HOMES = {
     "compare": "api.compare",
     "Comparison": "report.comparison_report",
     "devices": "api.devices",
+    "export": "api.export",
+    "Export": "report.export_report",
     "kernel": "api.kernel",
     "load": "api.load",
     "predict": "api.predict",

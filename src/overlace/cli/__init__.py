@@ -13,6 +13,7 @@ from overlace.cli import (
     calibrate,
     compare,
     devices,
+    export,
     kernel,
     nested,
     predict,
@@ -36,6 +37,7 @@ app.command("calibrate")(calibrate.command)
 # All that follows the program's name is the program's, with or without "--".
 app.command("record", context_settings={"allow_interspersed_args": False})(record.command)
 app.command("nested")(nested.command)
+app.command("export")(export.command)
 app.command("devices")(devices.command)
 
 

@@ -9,8 +9,9 @@ from overlace.errors import OverlaceError
 from overlace.formats.base import Format, Source
 from overlace.formats.otf2_events import Row, Rows
 from overlace.formats.otf2_launches import linked_by_order
-from overlace.formats.otf2_library import CREATOR, library
-from overlace.trace.tables import ACTIVITIES, CALLS, MESSAGES, RANGES, Trace, conform
+from overlace.formats.otf2_library import CREATOR, FACTS_FILE, library
+from overlace.formats.trace_facts import decoded_facts, known_rows, restored
+from overlace.trace.tables import ACTIVITIES, CALLS, MESSAGES, RANGES, Trace
 from overlace.units import counted
 
 _EVENTS_AT_ONCE = 10_000
@@ -22,6 +23,13 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Trace:
     _require_whole_archive(source.path)
+    trace = _read_archive(source)
+    if trace.profiler == CREATOR and (path := source.path.with_name(FACTS_FILE)).exists():
+        return restored(trace, decoded_facts(path.read_bytes(), path), path)
+    return trace
+
+
+def _read_archive(source: Source) -> Trace:
     otf2, core = library(), library("_otf2")
     try:
         with otf2.reader.open(str(source.path), batch_events=_EVENTS_AT_ONCE) as archive:
@@ -53,7 +61,7 @@ def _require_whole_archive(anchor: Path) -> None:
 def _table(rows: list[Row], schema: pl.Schema) -> pl.DataFrame:
     plain = {name: pl.String if dtype == pl.Enum else dtype for name, dtype in schema.items()}
     frame = pl.DataFrame({n: [row.get(n) for row in rows] for n in schema}, plain, strict=False)
-    return conform(frame, schema)
+    return known_rows(frame, schema)
 
 
 def _trace(source: Source, rows: Rows, is_own: bool, first_tick: int) -> Trace:
@@ -70,7 +78,7 @@ def _trace(source: Source, rows: Rows, is_own: bool, first_tick: int) -> Trace:
         )
     return Trace(
         source=source.path.name,
-        profiler="Score-P",
+        profiler=CREATOR if is_own else "Score-P",
         activities=activities,
         calls=calls,
         ranges=_table(rows.ranges, RANGES),

@@ -7,6 +7,7 @@ from overlace.errors import OverlaceError
 
 ANCHOR = "traces.otf2"
 CREATOR = "overlace"
+FACTS_FILE = "overlace.json"  # Beside the anchor of an export.
 # Attributes with this prefix hold a column of a table, and a region's description its kind.
 OWN = "overlace::"
 
@@ -32,3 +33,13 @@ def share_bytes(operation: str, members: int, sent: int, received: int) -> int:
     if operation in ("SCAN", "EXSCAN"):
         return (sent + received) // max(1, members + (1 if operation == "SCAN" else -1))
     return sent if operation.startswith(("REDUCE", "GATHER")) else received
+
+
+def scorep_bytes(operation: str, members: int, share: int) -> tuple[int, int]:
+    """The bytes sent and received that give this share back."""
+    if operation in ("SCAN", "EXSCAN"):
+        return share * max(1, members + (1 if operation == "SCAN" else -1)), 0
+    if operation.startswith(("ALLREDUCE", "ALLGATHER")):
+        return share * members, share * members
+    is_sent = operation.startswith(("REDUCE", "GATHER"))
+    return share * (is_sent or operation.startswith("ALLTOALL")), share * (not is_sent)

@@ -1,0 +1,35 @@
+"""overlace export"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import overlace
+from overlace.cli import common
+
+
+def command(
+    sources: common.Sources,
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="perfetto, otf2, tau or parquet.")],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A file for perfetto (.json or .json.gz) and parquet, a folder for otf2 and tau.",
+        ),
+    ],
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
+    json: common.Json = False,
+) -> None:
+    """Convert a trace for Perfetto, Vampir, ParaProf or a data frame library."""
+    from overlace.report.terminal import printable
+
+    with common.showing_progress():
+        result = overlace.export(*sources, to=to, output=output, force=force)
+    if json:
+        common.print_json(result.to_dict())
+    else:
+        typer.echo("\n".join(map(printable, result.summary)))

@@ -1,0 +1,26 @@
+"""Writes a whole Trace as one Parquet file."""
+
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import polars.selectors as cs
+
+from overlace.files import replacing
+from overlace.formats.parquet import TABLE_COLUMN
+from overlace.formats.trace_facts import KEY, scalar_facts
+from overlace.trace.tables import TABLES, Trace
+
+
+def write_parquet(trace: Trace, path: Path) -> list[str]:
+    tables = (
+        getattr(trace, name)
+        .lazy()
+        .with_columns(cs.enum().cast(pl.String), pl.lit(name).alias(TABLE_COLUMN))
+        .select(TABLE_COLUMN, *schema)
+        for name, schema in TABLES.items()
+    )
+    metadata = {KEY: msgspec.json.encode(scalar_facts(trace)).decode()}
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        pl.concat(tables, how="diagonal_relaxed").sink_parquet(file, metadata=metadata)
+    return []
