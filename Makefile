@@ -26,6 +26,11 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+.PHONY: fuzz
+FUZZ_SECONDS ?= 600
+fuzz: setup
+	$(BIN)/python -m tests.formats.fuzz $(FUZZ_SECONDS)
+
 accuracy: setup
 	$(BIN)/python -m benchmarks.accuracy
 
@@ -36,6 +41,7 @@ speed: setup
 	$(BIN)/python -m benchmarks.speed.kernel_many
 	$(BIN)/python -m benchmarks.speed.record_overhead
 	$(BIN)/python -m benchmarks.speed.nested
+	$(BIN)/python -m benchmarks.speed.many_ranks
 
 # A GPU node's own Python runs the campaign. A rehearsal gets PyTorch in an environment of its own.
 .PHONY: campaign unpack

@@ -44,7 +44,9 @@ def test_however_it_was_saved_it_reads_the_same(tmp_path, data):
 
 KERNELS = st.lists(
     st.tuples(
-        st.text('a"\\},{[]é ', min_size=1), st.integers(10**15, 4 * 10**18), st.integers(0, 10**12)
+        st.text('a"\\},{[]é ', min_size=1),
+        st.integers(4 * 10**18 - 10**15, 4 * 10**18),
+        st.integers(0, 10**12),
     ),
     min_size=1,
     max_size=12,

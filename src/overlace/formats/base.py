@@ -5,16 +5,46 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader, RawIOBase
 from pathlib import Path
+from typing import Any
 
+from overlace import progress
 from overlace.errors import OverlaceError, suggestion
+from overlace.formats import limits
 from overlace.trace.tables import Trace
 
 HEAD_BYTES = 1 << 20
 GZIP_MAGIC = b"\x1f\x8b"
+
+
+class _Unpacked(RawIOBase):
+    """A gzip file's content, which ends in a refusal when it grows past the limits."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.packed = path.open("rb")
+        self._content = gzip.GzipFile(fileobj=self.packed)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._content.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._content.readinto1(buffer)
+        limits.check_decompressed(self._path, self.packed.tell(), self._content.tell())
+        return count
+
+    def close(self) -> None:
+        self.packed.close()
+        super().close()
 
 
 @dataclass(frozen=True)
@@ -22,20 +52,48 @@ class Source:
     """An input file. It is only ever opened for reading."""
 
     path: Path
+    # What `text` left out. A reader adds these to its own.
+    notes: list[str] = field(default_factory=list, compare=False)
 
     @cached_property
     def is_gzipped(self) -> bool:
         with self.path.open("rb") as file:
             return file.read(2) == GZIP_MAGIC
 
-    def open(self) -> BufferedIOBase:
+    def open(self) -> "BufferedReader[Any]":
         """Open the content, decompressed."""
-        return gzip.open(self.path, "rb") if self.is_gzipped else self.path.open("rb")
+        limits.check_size(self.path, self.path.stat().st_size)
+        return BufferedReader(_Unpacked(self.path)) if self.is_gzipped else self.path.open("rb")
+
+    def chunks(self, size_bytes: int) -> Iterator[bytes]:
+        """Yield the content, and tell the progress. A cut gzip file ends in an EOFError."""
+        size_on_disk = max(self.path.stat().st_size, 1)
+        with self.open() as file:
+            on_disk = file.raw.packed if isinstance(file.raw, _Unpacked) else file
+            for chunk in _chunks(file, size_bytes):
+                progress.report(f"Reading {self.path.name}", on_disk.tell() / size_on_disk)
+                yield chunk
+
+    def text(self) -> str:
+        """The whole content. Of a gzip file that is cut short, the lines before the cut."""
+        limits.check_size(self.path, self.path.stat().st_size, limits.MOST_TEXT_BYTES)
+        content = bytearray()
+        try:
+            with self.open() as file:
+                for chunk in _chunks(file, HEAD_BYTES):
+                    content += chunk
+                    limits.check_size(self.path, len(content), limits.MOST_TEXT_BYTES)
+        except EOFError:
+            lines, end, _ = content.decode(self.encoding, errors="replace").rpartition("\n")
+            last = lines.count(end) + 1 if end else 0
+            self.notes[:] = [f"{self.path.name} is cut short, and is read up to line {last:,}."]
+            return lines + end
+        return content.decode(self.encoding, errors="replace")
 
     @cached_property
     def head(self) -> bytes:
         with self.open() as file:
-            return file.read(HEAD_BYTES)
+            return next(_chunks(file, HEAD_BYTES), b"")
 
     @cached_property
     def encoding(self) -> str:
@@ -44,6 +102,23 @@ class Source:
     @cached_property
     def head_text(self) -> str:
         return self.head.decode(self.encoding, errors="replace")
+
+
+def _chunks(file: BufferedIOBase, size_bytes: int) -> Iterator[bytes]:
+    """Where a gzip file is cut, `read` would drop what it had unpacked so far."""
+    while True:
+        parts, missing = [], size_bytes
+        try:
+            while missing and (part := file.read1(missing)):
+                parts.append(part)
+                missing -= len(part)
+        except EOFError:
+            if parts:
+                yield b"".join(parts)
+            raise
+        if not parts:
+            return
+        yield b"".join(parts)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

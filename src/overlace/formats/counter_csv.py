@@ -49,11 +49,12 @@ def has_header(source: Source, header: str, telltale: str) -> bool:
 
 def tables(source: Source, header: str, last_needed: Sequence[str]) -> list[Table]:
     """Return a table for each header. A row must reach the first of `last_needed` that it has."""
-    with source.open() as file:
-        text = file.read().decode(source.encoding, errors="replace")
+    text = source.text()
     may_be_header = pl.when(~pl.col("text").str.contains(r'^"[0-9]+"')).then("text")
     lines = (
-        pl.DataFrame({"text": text.replace("\N{NO-BREAK SPACE}", " ").splitlines()})
+        pl.DataFrame(
+            {"text": text.replace("\N{NO-BREAK SPACE}", " ").splitlines()}, {"text": pl.String}
+        )
         .with_row_index("line", offset=1)
         .with_columns(table=may_be_header.str.contains(header).fill_null(False).cum_sum())
     )

@@ -1,7 +1,8 @@
 """Reads the JSON that PyTorch's profiler (Kineto) writes, of every era, from NVIDIA and AMD."""
 
 import re
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
 import msgspec
 import polars as pl
@@ -10,12 +11,16 @@ from overlace.errors import OverlaceError
 from overlace.formats import kineto_events as events
 from overlace.formats.base import Format, Source
 from overlace.formats.json_events import EventStream
-from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, DeviceInfo, Trace, conform
+from overlace.formats.limits import MOST_RANKS, MOST_TIME_NS
+from overlace.formats.tidy import conform, is_zero_untimed
+from overlace.formats.trace_facts import KEY, decoded_facts, restored
+from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, DeviceInfo, Trace
 
 _LOOKS_LIKE_A_TRACE = re.compile(
     r'\s*(\{.*"(traceEvents|schemaVersion)"\s*:|\[\s*\{.*"ph"\s*:)', re.DOTALL
 )
 _OPERATOR_NAME = r"::|Backward\d*$"
+_Time = Annotated[int, msgspec.Meta(ge=0, le=MOST_TIME_NS)]
 
 
 def recognises(source: Source) -> bool:
@@ -28,6 +33,8 @@ def read(source: Source) -> Trace:
     for batch in stream.batches():
         builder.add(batch)
     parts = dict(builder.tables())
+    if not parts and (notes := stream.damage.notes()):
+        raise OverlaceError(f"{source.path} has no whole event. {' '.join(notes)} Record it again.")
     if not parts and "schemaVersion" not in stream.header:
         raise OverlaceError(
             f"{source.path} is a Chrome trace without any of the events that PyTorch's profiler "
@@ -35,18 +42,32 @@ def read(source: Source) -> Trace:
         )
     job = _header_value(stream.header, "distributedInfo", _Distributed) or _Distributed()
     rank = job.rank
-    base_ns = _header_value(stream.header, "baseTimeNanoseconds", int) or 0
+    if not 0 <= rank < MOST_RANKS or (job.world_size or 0) > MOST_RANKS:
+        raise OverlaceError(
+            f"{source.path} says that it is rank {rank:,} of {job.world_size or 'a job'}, and the "
+            f'limit is {MOST_RANKS:,} ranks. Correct its "distributedInfo".'
+        )
+    base_ns = _header_value(stream.header, "baseTimeNanoseconds", _Time) or 0
+    start = pl.col("start_ns")
+    # Once the base is added, a time that the profiler could not take is no longer 0.
+    if base_ns and is_zero_untimed(parts.values()):
+        start = pl.when(start != 0).then(start)
 
     def table(name: str) -> pl.DataFrame:
         if name not in parts:
             return pl.DataFrame()
         return parts.pop(name).with_columns(
-            pl.col("start_ns", "end_ns") + base_ns, pl.col("rank").fill_null(rank)
+            start + base_ns, pl.col("end_ns") + base_ns, pl.col("rank").fill_null(rank)
         )
 
     calls = conform(_with_sync_records(table("calls"), table("syncs")), CALLS)
-    ranges = _with_annotations_told_apart(conform(table("ranges"), RANGES))
+    ranges = conform(table("ranges"), RANGES)
     activities = conform(_with_process(table("activities"), calls, ranges), ACTIVITIES)
+    if KEY in stream.header:  # An export of ours, which has none of PyTorch's quirks.
+        own = Trace(source=source.path.name, profiler=KEY, activities=activities, calls=calls)
+        own = replace(own, ranges=ranges, notes=stream.damage.notes())
+        return restored(own, decoded_facts(stream.header[KEY], source.path), source.path)
+    ranges = _with_annotations_told_apart(ranges)
     activities = _with_grids_in_blocks(activities, calls)
     is_whole_microseconds = ((activities["start_ns"] - base_ns) % 1000 == 0).all()
     return Trace(
@@ -58,6 +79,7 @@ def read(source: Source) -> Trace:
         devices=_devices(stream.header, rank),
         job_ranks=job.world_size,
         time_resolution_ns=1000 if is_whole_microseconds else 1,
+        notes=stream.damage.notes(),
     )
 
 
@@ -65,7 +87,7 @@ def _header_value(header: dict[str, msgspec.Raw], key: str, expected: Any) -> An
     """Return a header's value, or None: no key there is worth refusing the events for."""
     try:
         return msgspec.json.decode(header[key], type=expected, strict=False)
-    except (KeyError, msgspec.ValidationError):
+    except (KeyError, msgspec.DecodeError):
         return None
 
 

@@ -11,7 +11,6 @@ import msgspec
 import polars as pl
 from msgspec import Raw, field
 
-from overlace.errors import OverlaceError
 from overlace.trace.tables import ACTIVITIES, RANGES
 
 _NULL = Raw(b"null")
@@ -156,7 +155,7 @@ class TableBuilder:
     def _gather(self, events: list[Event], table: str, columns: _Columns) -> None:
         number = self._text_ids.__getitem__
         columns["name"] += map(number, [event.name for event in events])
-        columns["ts"].append(b",".join([event.ts for event in events]))
+        columns["ts"].append(_listed_starts(events))
         columns["dur"] += [event.dur for event in events]
         columns["pid"] += [event.pid for event in events]
         columns["tid"] += [event.tid for event in events]
@@ -169,8 +168,6 @@ class TableBuilder:
     def _convert(self, category: str) -> None:
         columns, table = self._pending.pop(category), _TABLE_OF[category]
         start_ns = _exact_ns(b",".join(columns["ts"]))
-        if len(start_ns) != len(columns["name"]):
-            raise OverlaceError('An event\'s "ts" is not a number. Export the trace again.')
         duration_us = pl.Series(columns["dur"], dtype=pl.Float64, strict=False)
         frame = pl.DataFrame(
             {n: _integers(columns[n]) for n in ("name", "rank", *_WHOLE_NUMBERS[table])}
@@ -215,14 +212,16 @@ class TableBuilder:
         if kind == "d2d":
             texts = [key if isinstance(key, str) else None for key in self._text_ids]
             kinds, pinned = _copy_details(pl.Series(texts, dtype=pl.String).gather(frame["name"]))
-        dtype = pl.Series(columns["dtype"], dtype=pl.String, strict=False)
+        dtype = _column(columns["dtype"], pl.String())
         element_bytes = dtype.replace_strict(_ELEMENT_BYTES, default=None, return_dtype=pl.Int64)
         return frame.drop("elements_in", "elements_out").with_columns(
-            pl.col("bytes").fill_null(frame["elements_in", "elements_out"].max_horizontal() * element_bytes),
-            group=pl.Series(columns["group"], dtype=pl.String, strict=False),
+            pl.col("bytes").fill_null(
+                frame["elements_in", "elements_out"].max_horizontal() * element_bytes
+            ),
+            group=_column(columns["group"], pl.String()),
             **_axes("grid", columns["grid"]),
             **_axes("block", columns["block"]),
-            collective=pl.Series(columns["collective"], dtype=pl.String, strict=False),
+            collective=_column(columns["collective"], pl.String()),
             kind=kinds.cast(ACTIVITIES["kind"]),
             pinned=pinned,
         )
@@ -237,13 +236,32 @@ def _copy_details(names: pl.Series) -> tuple[pl.Expr, pl.Expr]:
     return kind, pl.when(says("Pageable")).then(False).when(says("Pinned")).then(True)
 
 
+def _listed_starts(events: list[Event]) -> bytes:
+    listed = b",".join([event.ts for event in events])
+    if listed.count(b",") < len(events):
+        return listed
+    return b",".join([_NULL if b"," in bytes(event.ts) else event.ts for event in events])
+
+
 def _exact_ns(microseconds: bytes) -> pl.Series:
-    digits = pl.Series([microseconds.replace(b'"', b"").decode()]).str.split(",").explode()
+    digits = pl.Series([microseconds.replace(b'"', b"").decode("latin-1")]).str.split(",").explode()
     return digits.cast(pl.Decimal(38, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
 
 
 def _integers(values: list[Any]) -> pl.Series:
-    return pl.Series(values, dtype=pl.Int64, strict=False)
+    return _column(values, pl.Int64())
+
+
+def _column(values: list[Any], dtype: pl.DataType) -> pl.Series:
+    """A value of another type, such as a list or a number beyond 64 bits, becomes null."""
+    try:
+        return pl.Series(values, dtype=dtype)
+    except (TypeError, OverflowError, pl.exceptions.PolarsError):
+        texts = [str(v) if type(v) in (int, float, str) else None for v in values]
+        whole = pl.Series(texts, dtype=pl.String)
+        return (whole.str.strip_suffix(".0") if dtype.is_integer() else whole).cast(
+            dtype, strict=False
+        )
 
 
 def _axes(name: str, shapes: list[Any]) -> dict[str, pl.Series]:
@@ -253,5 +271,7 @@ def _axes(name: str, shapes: list[Any]) -> dict[str, pl.Series]:
 
 def _text(key: str | bytes | None) -> str | None:
     if isinstance(key, bytes):  # JSON, which must not depend on how the file was indented.
-        return None if key == b"null" else msgspec.json.format(key, indent=0).decode()
+        return (
+            None if key == b"null" else msgspec.json.format(key, indent=0).decode(errors="replace")
+        )
     return key

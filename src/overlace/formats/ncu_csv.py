@@ -57,7 +57,7 @@ def read_ncu_csv(source: Source) -> CounterFile:
         launches=as_launches(known),
         metrics=read.drop("launch", pl.selectors.starts_with(":")),
         device=device,
-        notes=[note for table in tables for note in table.notes] + device_notes,
+        notes=source.notes + [note for table in tables for note in table.notes] + device_notes,
     )
 
 

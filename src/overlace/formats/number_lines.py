@@ -36,7 +36,7 @@ def shown(value: object) -> str:
 def text_blocks(source: Source) -> Iterator[tuple[int, str]]:
     """Yield blocks of whole lines, each with the number of its first line."""
     line, characters = 1, 0
-    with io.TextIOWrapper(source.open(), source.encoding, errors="replace") as file:  # type: ignore[type-var]
+    with io.TextIOWrapper(source.open(), source.encoding, errors="replace") as file:
         while text := file.read(BLOCK_CHARACTERS):
             rest = file.readline(MOST_LINE_CHARACTERS)
             text += rest

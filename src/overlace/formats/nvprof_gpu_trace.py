@@ -10,7 +10,8 @@ from overlace.formats import cupti
 from overlace.formats import nvprof_numbers as numbers
 from overlace.formats.base import Format, Source
 from overlace.formats.nvprof_log import Table, gpu_trace_tables, is_nvprof_log
-from overlace.trace.tables import ACTIVITIES, DeviceInfo, Trace, conform
+from overlace.formats.tidy import conform
+from overlace.trace.tables import ACTIVITIES, DeviceInfo, Trace
 from overlace.units import US, counted, format_ns
 
 _COUNTS = {
@@ -47,7 +48,7 @@ def _read(source: Source) -> Trace:
         activities=conform(activities, ACTIVITIES),
         devices=devices,
         time_resolution_ns=resolution_ns,
-        notes=_notes(tables, activities.height, resolution_ns) + device_notes,
+        notes=(*source.notes, *_notes(tables, activities.height, resolution_ns), *device_notes),
     )
 
 

@@ -63,8 +63,7 @@ def _plain_lines(text: str) -> list[str]:
 
 
 def _lines(source: Source) -> pl.DataFrame:
-    with source.open() as file:
-        lines = _plain_lines(file.read().decode(source.encoding, errors="replace"))
+    lines = _plain_lines(source.text())
     return pl.DataFrame({"text": lines}, {"text": pl.String}).with_row_index("line", offset=1)
 
 

@@ -31,7 +31,7 @@ def read_nvprof_metrics(source: Source) -> CounterFile:
         kernels = read.group_by(":device", ":kernel", maintain_order=True)
         read = kernels.agg(pl.all().drop_nulls().first())
     names = read[":device"].str.replace(r"\s*\(\d+\)$", "").drop_nulls().unique(maintain_order=True)
-    notes = [note for table in tables for note in table.notes]
+    notes = source.notes + [note for table in tables for note in table.notes]
     if len(names) > 1:
         notes.append("The kernels ran on different GPUs, and are all taken to be the first one's.")
     return CounterFile(

@@ -6,7 +6,8 @@ from overlace.formats import cupti, nvtx
 from overlace.formats.base import Format, Source
 from overlace.formats.cupti_call_ids import DRIVER_CALLS, RUNTIME_CALLS
 from overlace.formats.sqlite import Database, has_table, looked_up, open_database
-from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, STREAMS, DeviceInfo, Trace, conform
+from overlace.formats.tidy import conform
+from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, STREAMS, DeviceInfo, Trace
 
 _STRINGS = "StringTable"
 _KERNELS = (cupti.TABLE_PREFIX + "CONCURRENT_KERNEL", cupti.TABLE_PREFIX + "KERNEL")

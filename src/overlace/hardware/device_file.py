@@ -1,5 +1,6 @@
 """A Device's TOML file."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,15 +20,22 @@ from overlace.hardware.figures import (
 )
 
 FORMAT = 1
+MOST_BYTES = 1 << 20  # Here, since this layer lies below formats/limits.py.
 TOP_LEVEL_KEYS = ("format", "name", "aliases", "architecture", *PROVENANCE_TABLES)
 
 
 def read_device_file(path: Path, *, is_builtin: bool = False) -> Device:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+        if len(data) > MOST_BYTES:
+            raise OverlaceError(
+                f"{path} is no device file: one holds at most {MOST_BYTES >> 20} MiB."
+            )
+        document = tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise OverlaceError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise OverlaceError(f"{path} is not a device file in TOML: {error}.") from error
     try:
         return _device(document, key=path.stem, is_builtin=is_builtin)

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import tomllib
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -11,10 +12,10 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 
 from overlace.errors import OverlaceError, suggestion
+from overlace.formats import limits
 from overlace.formats.base import Source
 
 FORMAT = 1
-MOST_BYTES = 256 << 20
 
 _LOOKS_LIKE_A_WORKLOAD = re.compile(
     r'^\s*(\[\[\s*op\s*\]\]|(op|device|format)\s*=)|\A\s*\{(?!.*"traceEvents").*"op"\s*:\s*\[',
@@ -91,7 +92,7 @@ def is_workload(source: Path) -> bool:
         return source.is_file() and bool(
             _LOOKS_LIKE_A_WORKLOAD.search(Source(source).head_text[:65536])
         )
-    except (OSError, EOFError):
+    except (OSError, EOFError, zlib.error):
         return False
 
 
@@ -155,14 +156,20 @@ def _document(path: Path) -> Any:
     source = Source(path)
     try:
         with source.open() as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise OverlaceError(f"a workload file may hold at most {MOST_BYTES >> 20} MiB.")
+            data = file.read(limits.MOST_WORKLOAD_BYTES + 1)
+        if len(data) > limits.MOST_WORKLOAD_BYTES:
+            raise OverlaceError(
+                f"a workload file may hold at most {limits.MOST_WORKLOAD_BYTES >> 20} MiB."
+            )
         text = data.decode(source.encoding)
         return msgspec.json.decode(text) if text.lstrip().startswith("{") else tomllib.loads(text)
     except OSError as error:
         raise OverlaceError(f"cannot read it: {error.strerror or error}.") from error
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+    except (EOFError, zlib.error) as error:
+        raise OverlaceError(f"it is a damaged gzip file ({error}). Copy it again.") from error
+    except RecursionError as error:
+        raise limits.too_deep("it") from error
+    except (ValueError, msgspec.DecodeError) as error:
         raise OverlaceError(f"it is neither valid TOML nor JSON: {error}.") from error
 
 

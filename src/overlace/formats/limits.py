@@ -1,0 +1,63 @@
+"""The most that overlace reads. Each limit lies well above real use, and stops a runaway file."""
+
+from pathlib import Path
+
+from overlace.errors import OverlaceError
+
+MOST_FILE_BYTES = 1 << 40  # On disk, and again once decompressed.
+MOST_TEXT_BYTES = 4 << 30  # Of a table that is read whole.
+MOST_WORKLOAD_BYTES = 256 << 20
+MOST_EVENT_BYTES = 64 << 20  # Also of the keys before the events, and of those after them.
+
+# Traces shrink by a factor of 10 to 30, and gzip cannot reach much more than 1,000.
+MOST_GZIP_RATIO = 200
+ANY_RATIO_UP_TO_BYTES = 256 << 20
+
+# The parsers stop at Python's recursion limit, which lies above this. Real traces have 7 levels.
+NESTING_LEVELS = 200
+
+MOST_RANKS = 100_000
+MOST_TIME_NS = 2**62  # The difference of any two still fits in 64 bits.
+MOST_DAYS_FROM_THE_MIDDLE = 30
+
+MOST_MENDED_BYTES = 1 << 20  # A larger damaged event is left out.
+# json-repair takes up to milliseconds for an event, and more than twice as long for twice the text.
+MOST_REPAIRED_BYTES = 16 << 10
+MOST_REPAIRS = 2_000
+MOST_UNREADABLE_PIECES = 20_000  # Unless more events than that are whole.
+
+
+def size_text(size_bytes: int) -> str:
+    return f"{size_bytes >> 30:,} GiB" if size_bytes >> 30 else f"{size_bytes >> 20} MiB"
+
+
+def check_size(path: Path, size_bytes: int, most_bytes: int = MOST_FILE_BYTES) -> None:
+    if size_bytes > most_bytes:
+        raise OverlaceError(
+            f"{path} holds more than {size_text(most_bytes)}, the limit for such a file. "
+            "Use a part of it, or record a shorter run."
+        )
+
+
+def check_decompressed(path: Path, packed_bytes: int, unpacked_bytes: int) -> None:
+    check_size(path, unpacked_bytes)
+    if unpacked_bytes > max(ANY_RATIO_UP_TO_BYTES, MOST_GZIP_RATIO * packed_bytes):
+        raise OverlaceError(
+            f"{path} unpacks to more than {MOST_GZIP_RATIO} times its size, which is the limit. "
+            "If you trust it, unpack it with gzip -d first."
+        )
+
+
+def check_event_size(path: Path, size_bytes: int, offset: int) -> None:
+    if size_bytes > MOST_EVENT_BYTES:
+        raise OverlaceError(
+            f"{path} has more than {size_text(MOST_EVENT_BYTES)} without a whole event from byte "
+            f"{offset:,} on, which is the limit. Export the trace again."
+        )
+
+
+def too_deep(subject: Path | str) -> OverlaceError:
+    return OverlaceError(
+        f"{subject} is nested more than {NESTING_LEVELS} levels deep, which is the limit. "
+        "Check that it is the right file."
+    )
