@@ -10,7 +10,7 @@ from pathlib import Path
 from overlace import formats
 from overlace.errors import OverlaceError
 from overlace.formats.base import Format, Source, reading
-from overlace.formats.rocprof_files import process_of
+from overlace.formats.file_families import process_of
 from overlace.formats.tidy import tidy
 from overlace.trace.tables import Trace
 
@@ -39,8 +39,8 @@ def read_trace(*paths: Path) -> Trace:
         if candidate.read_together and any(_recognises(candidate, path) for path in paths):
             return tidy(candidate.read_together([Source(path) for path in paths]))
     raise OverlaceError(
-        f"{', '.join(map(str, paths))} are named like the files of one rocprofv3 run, but hold "
-        "none of its tables. Rename them, or give one at a time."
+        f"{', '.join(map(str, paths))} are named like the files of one run, but hold none of "
+        "the tables of rocprofv3 or nsys stats that overlace reads. Give one at a time."
     )
 
 

@@ -1,0 +1,68 @@
+"""Reads the list of kernels that rocprof, AMD's first profiler, writes as results.csv."""
+
+import polars as pl
+
+from overlace.formats import rocm
+from overlace.formats.base import Format, Source
+from overlace.formats.counter_csv import Table, header_pattern
+from overlace.formats.trace_csv import has_titles, require, tables_of, whole_columns
+from overlace.trace.tables import ACTIVITIES, CALLS, Trace, conform
+
+_COLUMNS = {
+    "process": "pid",
+    "thread": "tid",
+    "device": "gpu-id",
+    "stream": "queue-id",
+    "dispatch_ns": "dispatchns",
+    "start_ns": "beginns",
+    "end_ns": "endns",
+    "grid_x": "grd",
+    "block_x": "wgr",
+    "shared_bytes": "lds",
+    "registers": "arch_vgpr vgpr",
+    "accumulators": "accum_vgpr",
+}
+_NOTE = (
+    "rocprof v1 lists kernels and when each was submitted, but no copies and no waits. "
+    "`rocprofv3 --runtime-trace` records those too."
+)
+
+
+def _recognises(source: Source) -> bool:
+    return has_titles(source, "KernelName", "gpu-id")
+
+
+def _read(source: Source) -> Trace:
+    found = tables_of([source], _recognises, header_pattern("KernelName"))
+    kernels = pl.concat(map(_kernels, found)).with_row_index("correlation", offset=1)
+    activities = conform(kernels, ACTIVITIES)
+    return Trace(
+        source=source.path.name,
+        profiler="rocprof",
+        activities=activities,
+        calls=conform(_dispatches(kernels), CALLS),
+        devices=rocm.used_devices(activities, {}),
+        notes=(*(note for table in found for note in table.notes), _NOTE),
+    )
+
+
+def _kernels(table: Table) -> pl.DataFrame:
+    require(table, "kernelname", "beginns", "endns", remedy="Record with rocprof --timestamp on.")
+    flat = dict.fromkeys(("grid_y", "grid_z", "block_y", "block_z"), 1)
+    rows = whole_columns(table, _COLUMNS).with_columns(name=table.cells["kernelname"], **flat)
+    return rocm.as_kernels(rows)
+
+
+def _dispatches(kernels: pl.DataFrame) -> pl.DataFrame:
+    dispatch_ns = pl.col("dispatch_ns")
+    return kernels.filter(dispatch_ns > 0, dispatch_ns <= pl.col("start_ns")).select(
+        "process",
+        "thread",
+        "correlation",
+        name=pl.lit("kernel dispatch"),
+        start_ns=dispatch_ns,
+        end_ns=dispatch_ns,
+    )
+
+
+FORMAT = Format(description="rocprof v1 CSV", recognises=_recognises, read=_read)
