@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from overlace.formats import cupti, nsys_devices, nvtx
+from overlace.formats import cupti, nsys_devices, nsys_mpi, nvtx
 from overlace.formats.base import Format, Source
 from overlace.formats.sqlite import Database, has_table, looked_up, open_database
 from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, STREAMS, Trace, conform
@@ -16,7 +16,6 @@ _CALLS = cupti.TABLE_PREFIX + "RUNTIME"  # Holds the driver's calls too.
 _SYNCS = cupti.TABLE_PREFIX + "SYNCHRONIZATION"
 _EVENTS = cupti.TABLE_PREFIX + "CUDA_EVENT"
 _NVTX = "NVTX_EVENTS"
-_MPI = ("MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS", "MPI_OTHER_EVENTS")
 
 _PLACE = {
     "process": "globalPid",
@@ -47,28 +46,28 @@ def read_export(source: Source, shown_name: str | None = None) -> Trace:
     """Read an export. `shown_name` is that of the report, if the export is a temporary one."""
     name = shown_name or source.path.name
     with open_database(source, name) as database:
-        database.expect(
-            (_STRINGS, _KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS, _SYNCS, _EVENTS, _NVTX, *_MPI)
-        )
+        large = (_STRINGS, _KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS, _SYNCS, _EVENTS, _NVTX)
+        database.expect(large + nsys_mpi.EVENT_TABLES)
         strings = database.read(_STRINGS, {"id": "id"}, {"value": "value"})
         copies, notes = _copies(database)
         parts = [_kernels(database, strings), copies, _memsets(database), _graphs(database)]
         activities = pl.concat(parts, how="diagonal").with_columns(_pid("process"))
         del parts, copies
         calls = _calls(database, strings)
-        ranges = pl.concat([_nvtx_ranges(database, strings), _mpi_ranges(database, strings)])
+        ranges = _nvtx_ranges(database, strings)
         streams = nsys_devices.read_streams(database, activities)
         gpus = nsys_devices.read_gpus(database, activities)
-    return Trace(
-        source=name,
-        profiler="Nsight Systems",
-        activities=conform(gpus.renumbered(activities), ACTIVITIES),
-        calls=conform(gpus.renumbered(calls), CALLS),
-        ranges=ranges,
-        streams=conform(gpus.renumbered(streams), STREAMS),
-        devices=gpus.devices,
-        notes=notes + gpus.notes,
-    )
+        trace = Trace(
+            source=name,
+            profiler="Nsight Systems",
+            activities=conform(gpus.renumbered(activities), ACTIVITIES),
+            calls=conform(gpus.renumbered(calls), CALLS),
+            ranges=ranges,
+            streams=conform(gpus.renumbered(streams), STREAMS),
+            devices=gpus.devices,
+            notes=notes + gpus.notes,
+        )
+        return nsys_mpi.with_mpi(trace, database, strings, _pid_and_tid())
 
 
 def _kernels(database: Database, strings: pl.DataFrame) -> pl.DataFrame:
@@ -140,15 +139,6 @@ def _nvtx_ranges(database: Database, strings: pl.DataFrame) -> pl.DataFrame:
         .with_columns(*_pid_and_tid(), pl.coalesce("text", looked_up("text_id", strings)))
     )
     return conform(ranges.with_columns(nvtx.range_columns(pl.col("text"))), RANGES)
-
-
-def _mpi_ranges(database: Database, strings: pl.DataFrame) -> pl.DataFrame:
-    rows = pl.concat(database.read(table, _HOST_WORK | {"name": "textId"}) for table in _MPI)
-    # A call that completes several requests has a row for each.
-    ranges = rows.unique(maintain_order=True).with_columns(
-        *_pid_and_tid(), looked_up("name", strings), kind=pl.lit("annotation")
-    )
-    return conform(ranges, RANGES)
 
 
 FORMAT = Format(

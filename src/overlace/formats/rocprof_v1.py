@@ -6,6 +6,7 @@ from overlace.formats import rocm
 from overlace.formats.base import Format, Source
 from overlace.formats.counter_csv import Table, header_pattern
 from overlace.formats.trace_csv import has_titles, require, tables_of, whole_columns
+from overlace.trace.call_kinds import INFERRED_WAIT
 from overlace.trace.tables import ACTIVITIES, CALLS, Trace, conform
 
 _COLUMNS = {
@@ -23,8 +24,8 @@ _COLUMNS = {
     "accumulators": "accum_vgpr",
 }
 _NOTE = (
-    "rocprof v1 lists kernels and when each was submitted, but no copies and no waits. "
-    "`rocprofv3 --runtime-trace` records those too."
+    "rocprof v1 lists kernels and when each was submitted, but no copies, and waits are inferred. "
+    "`rocprofv3 --runtime-trace` records both."
 )
 
 
@@ -40,7 +41,7 @@ def _read(source: Source) -> Trace:
         source=source.path.name,
         profiler="rocprof",
         activities=activities,
-        calls=conform(_dispatches(kernels), CALLS),
+        calls=_calls(kernels),
         devices=rocm.used_devices(activities, {}),
         notes=(*(note for table in found for note in table.notes), _NOTE),
     )
@@ -53,16 +54,21 @@ def _kernels(table: Table) -> pl.DataFrame:
     return rocm.as_kernels(rows)
 
 
-def _dispatches(kernels: pl.DataFrame) -> pl.DataFrame:
-    dispatch_ns = pl.col("dispatch_ns")
-    return kernels.filter(dispatch_ns > 0, dispatch_ns <= pl.col("start_ns")).select(
-        "process",
-        "thread",
-        "correlation",
-        name=pl.lit("kernel dispatch"),
-        start_ns=dispatch_ns,
-        end_ns=dispatch_ns,
+def _calls(kernels: pl.DataFrame) -> pl.DataFrame:
+    """A thread that submits nothing until all its work is over is taken to have waited for it."""
+    dispatch_ns, thread = pl.col("dispatch_ns"), ("process", "thread")
+    sent = kernels.filter(dispatch_ns > 0, dispatch_ns <= pl.col("start_ns")).sort("dispatch_ns")
+    dispatches = sent.select(
+        *thread, "correlation", name=pl.lit("dispatch"), start_ns=dispatch_ns, end_ns=dispatch_ns
     )
+    waits = sent.select(
+        *thread,
+        name=pl.lit(INFERRED_WAIT),
+        start_ns=dispatch_ns + 1,
+        end_ns=pl.col("end_ns").cum_max().over(thread),
+        next_ns=dispatch_ns.shift(-1).over(thread),
+    ).filter(pl.col("end_ns") <= pl.col("next_ns"))
+    return pl.concat(conform(part, CALLS) for part in (dispatches, waits))
 
 
 FORMAT = Format(description="rocprof v1 CSV", recognises=_recognises, read=_read)

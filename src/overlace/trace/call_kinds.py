@@ -34,8 +34,10 @@ COPIES = (CallKind.COPY, CallKind.COPY_ASYNC)
 ALLOCATIONS = (CallKind.ALLOC, CallKind.FREE)
 
 ADDED_WAIT = "wait added by overlace"  # By the recorder's sync method.
+INFERRED_WAIT = "wait inferred by overlace"  # By a reader whose files have launches only.
 
 _PATTERNS = (
+    (CallKind.SYNC_IMPLIED, f"^{INFERRED_WAIT}$"),
     (CallKind.SYNC_STREAM, f"^(clFinish|{ADDED_WAIT})$"),
     (CallKind.SYNC_EVENT, r"^clWaitForEvents"),
     (CallKind.LAUNCH, r"^clEnqueue(NDRange|Task|Fill|SVMMemFill)"),

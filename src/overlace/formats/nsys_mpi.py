@@ -1,0 +1,133 @@
+"""The MPI calls, messages and ranks of an Nsight Systems export."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from overlace.formats import cupti
+from overlace.formats.sqlite import Database, looked_up
+from overlace.trace.tables import CALLS, MESSAGES, RANGES, TABLES, Trace, conform
+
+_P2P, _COLLECTIVES, _WAITS = "MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS"
+EVENT_TABLES = (_P2P, _COLLECTIVES, _WAITS, "MPI_OTHER_EVENTS")
+
+_COMMUNICATOR = {"handle": "commHandle", "uid": "commUid"}
+_EVENT = {"thread": "globalTid", "name": "textId", "request": "requestHandle"}
+_MESSAGE = {"tag": "tag", "remote": "remoteRank", "bytes": "size"}
+_GROUP = {"rank": "rank", "local": "localRank", "members": "size", "created_ns": "timestamp"}
+_ROOT = {"root": "groupRoot", "root_uid": "groupRootUid"}
+_CALL = ("process", "thread", "start_ns", "end_ns", "name")
+_REQUEST = ("process", "request")
+_FIRST_CORRELATION = 2**32  # Beyond CUPTI's.
+_PEER_NOTE = "Some MPI messages are in a communicator whose members this file does not list."
+
+
+def with_mpi(
+    trace: Trace, database: Database, strings: pl.DataFrame, pid_and_tid: list[pl.Expr]
+) -> Trace:
+    ranks = (
+        database.read("MPI_RANKS", {"thread": "globalTid", "rank": "rank"})
+        .filter(pl.col("rank").is_between(0, 2**31 - 1))
+        .with_columns(pid_and_tid)
+        .select("process", "rank")
+        .unique("process", keep="first")
+    )
+    columns = cupti.TIMES | _EVENT | _COMMUNICATOR | _MESSAGE
+    rows = (
+        pl.concat(database.read(t, columns).with_columns(table=pl.lit(t)) for t in EVENT_TABLES)
+        .with_columns(*pid_and_tid, looked_up("name", strings))
+        .drop_nulls(_CALL)
+        .sort("start_ns", maintain_order=True)
+    )
+    if rows.height:
+        # A call that completes several requests has a row for each.
+        calls = rows.select(_CALL).unique(maintain_order=True)
+        calls = calls.with_columns(correlation=pl.int_range(pl.len()) + _FIRST_CORRELATION)
+        rows = rows.join(calls, _CALL, maintain_order="left")
+        rows = rows.join(ranks, "process", "left", maintain_order="left")
+        groups = database.read("MPI_COMMUNICATORS", _COMMUNICATOR | _GROUP | _ROOT)
+        messages = _addressed(_messages(rows), groups)
+        ranges = conform(calls.with_columns(kind=pl.lit("annotation")), RANGES)
+        is_lost = messages.filter(pl.col("remote") >= 0)["peer"].has_nulls()
+        trace = replace(
+            trace,
+            calls=pl.concat([trace.calls, conform(calls, CALLS)]),
+            ranges=pl.concat([trace.ranges, ranges]),
+            messages=conform(messages, MESSAGES),
+            job_ranks=groups.select(pl.max("members")).item(),
+            notes=trace.notes + (_PEER_NOTE,) * is_lost,
+        )
+    return _ranked(trace, dict(ranks.rows())) if ranks.height else trace
+
+
+def _ranked(trace: Trace, ranks: dict[int, int]) -> Trace:
+    rank = pl.col("process").replace_strict(
+        ranks, default=min(ranks.values()), return_dtype=pl.Int32
+    )
+    names = (name for name, schema in TABLES.items() if "process" in schema)
+    tables = {name: getattr(trace, name).with_columns(rank=rank) for name in names}
+    used = tables["activities"].select("rank", "device").unique().sort("rank", "device").rows()
+    devices = (replace(d, rank=r) for r, index in used for d in trace.devices if d.index == index)
+    return replace(trace, devices=tuple(devices), **tables)
+
+
+def _messages(rows: pl.DataFrame) -> pl.DataFrame:
+    name, table, kind = pl.col("name"), pl.col("table"), pl.col("kind")
+    # MPI_Sendrecv has two rows, taken in the order of its arguments.
+    is_second = name.str.contains("(?i)sendrecv") & ~pl.col("correlation").is_first_distinct()
+    rows = rows.with_columns(
+        kind=pl.coalesce(
+            pl.when(table == _COLLECTIVES).then(pl.lit("collective")),
+            pl.when(name.str.contains("(?i)send") & ~is_second).then(pl.lit("send")),
+            pl.when(name.str.contains("(?i)recv")).then(pl.lit("receive")),
+        )
+    )
+    # MPI_Start posts what the request's MPI_Send_init or MPI_Recv_init described.
+    is_template, is_start = name.str.ends_with("_init"), name.str.starts_with("MPI_Start")
+    described = pl.col("kind", *_COMMUNICATOR, *_MESSAGE)
+    template = pl.when(is_template).then(described).forward_fill().over(_REQUEST)
+    rows = rows.with_columns(pl.when(is_start).then(template).otherwise(described))
+    # A request is done by the last wait or test before its handle is used again. Libraries give
+    # one handle to all requests that are complete at once, hence the fill.
+    completes = name.str.contains("^MPI_(Wait|Test)") & pl.col("request").is_not_null()
+    done = pl.when(completes).then("correlation").max().over(*_REQUEST, "use")
+    rows = rows.with_columns(use=kind.is_not_null().cum_sum().over(_REQUEST))
+    rows = rows.with_columns(done=done).with_columns(pl.col("done").backward_fill().over(_REQUEST))
+    returns_early = is_start | name.str.contains("^MPI_I")
+    goes_nowhere = ((kind == "send") & (pl.col("remote") < 0)).fill_null(False)
+    return rows.filter(kind.is_not_null(), ~is_template, ~goes_nowhere).with_columns(
+        done_correlation=pl.when(returns_early).then("done").otherwise("correlation"),
+        tag=pl.when(pl.col("tag").is_between(0, 2**31 - 1)).then("tag"),
+        # A collective's size may be the buffer's or that of all traffic, so it is left out.
+        bytes=pl.when(kind != "collective").then("bytes"),
+    )
+
+
+def _addressed(messages: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """Handles and ranks hold within a process or a communicator. Give those of the whole job."""
+    groups = groups.with_columns(
+        pl.col("created_ns").fill_null(0),
+        key=pl.coalesce("handle", "uid"),
+        shared=pl.coalesce("uid", pl.col("root") * 2**32 + pl.col("root_uid")),
+        is_world=(pl.col("members") == pl.max("members")) & (pl.col("local") == pl.col("rank")),
+    ).sort("created_ns")
+    own = groups.select("rank", "key", "created_ns", "shared", "members", "is_world")
+    peers = groups.select("shared", remote="local", member="rank").unique(["shared", "remote"])
+    remote, is_world = pl.col("remote"), pl.col("is_world").fill_null(True)
+    return (
+        messages.with_columns(key=pl.coalesce("handle", "uid"))
+        .join_asof(
+            own,
+            left_on="start_ns",
+            right_on="created_ns",
+            by=["rank", "key"],
+            check_sortedness=False,
+        )
+        .join(peers, ["shared", "remote"], "left", maintain_order="left")
+        .with_columns(
+            communicator=pl.coalesce("uid", "shared", 0),
+            members=pl.when(kind="collective").then("members"),
+            peer=pl.when(is_world & (remote >= 0)).then(remote).otherwise("member"),
+        )
+        .with_columns(pl.col("peer", "members").cast(pl.Int32, strict=False))
+    )
