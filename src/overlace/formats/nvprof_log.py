@@ -12,7 +12,15 @@ from overlace.errors import OverlaceError
 from overlace.formats.base import Source
 
 _BANNER = r'^[\s"]*==(\d+)== '
-_HEADER = r'(?i)^[\s"]*start[\s",;|]+duration[\s",;|]'
+# A spreadsheet's user may have moved the CSV's columns.
+_START, _DURATION = (rf'[ "]*{title}[ "]*' for title in ("start", "duration"))
+_CELLS_BETWEEN = r"[,;\t|](?:.*[,;\t|])?"
+_HEADER = (
+    r'(?i)^[\s"]*start[\s",;|]+duration[\s",;|]'
+    rf"|(?:^|[,;\t|])(?:{_START}{_CELLS_BETWEEN}{_DURATION}|{_DURATION}{_CELLS_BETWEEN}{_START})"
+    r"(?:$|[,;\t|])"
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _TABLE_END = rf'(?i){_BANNER}(profiling application|.*:[\s",;|]*$)'
 _IS_NVPROF = re.compile(
     r'^[ \t"]*==\d+== (nvprof is profiling|profiling application:|profiling result:)'
@@ -23,9 +31,11 @@ _IS_NVPROF = re.compile(
 _TEXT_GAP = r"\s{2,}|\t"
 _TEXT_TIME = r"\d[\d.,]*(e[+-]?\d+)?([mnu]?s)?"
 _UNITS_ROW = r'(?i)^[\s"]*[mnuµ]?s[\s",;|]+[mnuµ]?s\b'
+_UNITS_ROW += r'|^[\s",;|]*(?:(?:[mnuµ]?s|[kmgt]?b(?:/s)?)(?:[\s",;|]+|$)){2,}$'
 
 # The text layout's titles, as the CSV spells them.
 _CSV_TITLES = {"regs": "registersperthread", "ssmem": "staticsmem", "dsmem": "dynamicsmem"}
+_IN_EVERY_ROW = ("start", "name")
 _TITLES_WITH_UNITS = ("start", "duration", "staticsmem", "dynamicsmem", "size", "throughput")
 
 
@@ -42,7 +52,15 @@ class Table:
 
 
 def is_nvprof_log(source: Source) -> bool:
-    return bool(_IS_NVPROF.search("\n".join(_plain_lines(source.head_text))))
+    lines = _plain_lines(source.head_text)
+    return bool(_IS_NVPROF.search("\n".join(lines))) or any(
+        _has_titles(line, "context", "stream", "name") for line in lines[:100] if len(line) < 2000
+    )
+
+
+def _has_titles(line: str, *titles: str) -> bool:
+    words = set(re.findall(r"\w+", line.lower()))
+    return words.issuperset(titles) and bool(pl.Series([line]).str.contains(_HEADER).item())
 
 
 def gpu_trace_tables(source: Source) -> Iterator[Table]:
@@ -54,12 +72,13 @@ def gpu_trace_tables(source: Source) -> Iterator[Table]:
     )
     for block in lines.partition_by("table"):
         header = block["text"][0]
-        if re.match(_HEADER, header) and re.search(r"(?i)\bstream\b.*\bname\b", header):
+        if _has_titles(header, "stream", "name"):
             yield _table(source.path, header, block["pid"][0], block.select("line", "text")[1:])
 
 
 def _plain_lines(text: str) -> list[str]:
-    return text.replace("\N{NO-BREAK SPACE}", " ").splitlines()  # As pasted from a web page.
+    """Undo what pasting from a web page or a terminal adds."""
+    return _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ").splitlines()
 
 
 def _lines(source: Source) -> pl.DataFrame:
@@ -92,7 +111,9 @@ def _title(cell: str) -> str:
 
 
 def _csv_row(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = next(
+        csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+    )
     return [cell.strip() for cell in cells]
 
 
@@ -100,6 +121,7 @@ def _csv_cells(path: Path, lines: pl.DataFrame, titles: list[str], separator: st
     gap = re.escape(separator)
     text = pl.col("text")
     unquoted = text.str.replace_all('"[^"]*"', "_")
+    needed = max((at for at, title in enumerate(titles) if title in _IN_EVERY_ROW), default=0)
     # The program's own output may lie between the rows.
     rows = (
         lines.with_columns(text.str.strip_chars_end(separator + " "))
@@ -109,7 +131,7 @@ def _csv_cells(path: Path, lines: pl.DataFrame, titles: list[str], separator: st
         )
         .filter(
             text.str.contains(rf'^[ "]*\d[\d.,eE+-]*[ "]*{gap}[ "]*(\d|{gap})')
-            | (pl.col("fields") > titles.index("name") if "name" in titles else False)
+            | (pl.col("fields") > needed)
         )
         .remove(text.str.contains(_BANNER))
     )

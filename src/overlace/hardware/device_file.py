@@ -1,6 +1,7 @@
 """A Device's TOML file."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -32,7 +33,7 @@ def read_device_file(path: Path, *, is_builtin: bool = False) -> Device:
             raise OverlaceError(
                 f"{path} is no device file: one holds at most {MOST_BYTES >> 20} MiB."
             )
-        document = tomllib.loads(data.decode(json.detect_encoding(data)))
+        document = tomllib.loads(re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data))))
     except OSError as error:
         raise OverlaceError(f"Cannot read {path}: {error.strerror or error}.") from error
     except (ValueError, RecursionError) as error:

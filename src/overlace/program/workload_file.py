@@ -90,7 +90,7 @@ class Workload(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, k
 def is_workload(source: Path) -> bool:
     try:
         return source.is_file() and bool(
-            _LOOKS_LIKE_A_WORKLOAD.search(Source(source).head_text[:65536])
+            _LOOKS_LIKE_A_WORKLOAD.search(Source(source).head_text[:65536].replace("\r", "\n"))
         )
     except (OSError, EOFError, zlib.error):
         return False
@@ -161,7 +161,7 @@ def _document(path: Path) -> Any:
             raise OverlaceError(
                 f"a workload file may hold at most {limits.MOST_WORKLOAD_BYTES >> 20} MiB."
             )
-        text = data.decode(source.encoding)
+        text = re.sub(r"\r\n?", "\n", data.decode(source.encoding))
         return msgspec.json.decode(text) if text.lstrip().startswith("{") else tomllib.loads(text)
     except OSError as error:
         raise OverlaceError(f"cannot read it: {error.strerror or error}.") from error
