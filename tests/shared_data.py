@@ -47,4 +47,4 @@ def timelines() -> list[str]:
         return ["expected.csv"]  # Lets `shared` say that the data is absent.
     with listing.open() as file:
         names = [row["file"] for row in csv.DictReader(file)]
-    return [n for n in names if n.startswith(("kineto/", "nvprof/")) or n.endswith(".sqlite")]
+    return [n for n in names if not n.startswith("otf2/")]

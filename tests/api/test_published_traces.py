@@ -57,6 +57,8 @@ def test_advice_can_be_pasted_and_gives_the_same_prediction(name):
 @pytest.mark.parametrize("name", WITH_WORK)
 def test_a_saved_prediction_opens_with_the_predicted_span(name, tmp_path):
     changes = ["pin", "alloc", "async", "graph", "speed=.*:2", "host=1.5"]
+    if not expected_totals(name)["kernel_count"]:
+        changes.remove("speed=.*:2")
     path = tmp_path / "predicted.json"
     prediction = overlace.predict(trace_of(f"traces/{name}"), changes=changes, save=path)
 

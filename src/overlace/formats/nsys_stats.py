@@ -9,8 +9,16 @@ from overlace.formats import cupti
 from overlace.formats.base import Format, Source
 from overlace.formats.counter_csv import Table, header_pattern
 from overlace.formats.counter_numbers import base_values, is_time_unit
-from overlace.formats.trace_csv import filled, has_titles, require, tables_of, whole, whole_columns
-from overlace.trace.tables import ACTIVITIES, CALLS, KERNEL_TOTALS, DeviceInfo, Trace, conform
+from overlace.formats.trace_csv import (
+    filled,
+    has_titles,
+    kernel_totals,
+    require,
+    tables_of,
+    whole,
+    whole_columns,
+)
+from overlace.trace.tables import ACTIVITIES, CALLS, DeviceInfo, Trace, conform
 
 _EXPORT = "nsys export --type sqlite REPORT.nsys-rep"
 _REMEDY = f"Pass the report itself, or its export: {_EXPORT}"
@@ -135,7 +143,7 @@ def _calls(table: Table) -> pl.DataFrame:
 def _totals(table: Table) -> pl.DataFrame:
     rows = _measures(table, ("total_time",), ("min", "med", "max")).rename(_TOTALS)
     rows = rows.with_columns(name=table.cells["name"], count=whole(table, "instances"))
-    return conform(rows.drop_nulls(["name", "count", "total_ns"]), KERNEL_TOTALS)
+    return kernel_totals(table, rows)
 
 
 def _measures(table: Table, times: tuple[str, ...], others: tuple[str, ...] = ()) -> pl.DataFrame:

@@ -9,7 +9,7 @@ from overlace.errors import OverlaceError
 from overlace.formats import rocm
 from overlace.formats.base import Format, Source
 from overlace.formats.counter_csv import Table, header_pattern
-from overlace.formats.trace_csv import has_titles, require, tables_of, whole_columns
+from overlace.formats.trace_csv import has_titles, kernel_totals, require, tables_of, whole_columns
 from overlace.trace.tables import ACTIVITIES, CALLS, KERNEL_TOTALS, RANGES, Trace, conform
 from overlace.units import SECOND
 
@@ -167,8 +167,7 @@ def _regions(table: Table) -> pl.DataFrame:
 def _totals(table: Table) -> pl.DataFrame:
     require(table, "name", "calls", remedy=f"Record a timeline: {_RECORD}")
     rows = whole_columns(table, _TOTALS).with_columns(name=table.cells["name"])
-    rows = rows.drop_nulls(["name", "count", "total_ns"])
-    return conform(rows.with_columns(rocm.kernel_name(pl.col("name"))), KERNEL_TOTALS)
+    return kernel_totals(table, rows.with_columns(rocm.kernel_name(pl.col("name"))))
 
 
 FORMAT = Format(

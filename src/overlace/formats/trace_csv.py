@@ -8,6 +8,7 @@ import polars as pl
 from overlace.errors import OverlaceError
 from overlace.formats.base import Source, reading
 from overlace.formats.counter_csv import Table, has_header, header_pattern, tables
+from overlace.trace.tables import KERNEL_TOTALS, conform
 
 _NOTHING = r"(?i)^(none|null|n/?a|nan|-)$"
 _GROUPED = r"^-?[1-9]\d{0,2}([.,\s'\u2019]\d{3})+$"
@@ -75,3 +76,14 @@ def whole(table: Table, *titles: str) -> pl.Series:
 def whole_columns(table: Table, columns: dict[str, str]) -> pl.DataFrame:
     """Each column is a name in the result, and its titles apart by blanks, the preferred first."""
     return pl.DataFrame({name: whole(table, *titles.split()) for name, titles in columns.items()})
+
+
+def kernel_totals(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    """Take a summary's rows, one for each of the table's."""
+    lacks = pl.any_horizontal(pl.col("name", "count", "total_ns").is_null())
+    if len(lines := table.cells["line"].filter(rows.select(lacks).to_series())):
+        raise OverlaceError(
+            f"Line {lines[0]} of {table.path} lacks the kernel's name, count or total time. "
+            "Pass the file as the profiler wrote it."
+        )
+    return conform(rows, KERNEL_TOTALS)
