@@ -5,7 +5,8 @@ import polars as pl
 from overlace.formats import cupti, nsys_devices, nsys_mpi, nvtx
 from overlace.formats.base import Format, Source
 from overlace.formats.sqlite import Database, has_table, looked_up, open_database
-from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, STREAMS, Trace, conform
+from overlace.formats.tidy import conform
+from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, STREAMS, Trace
 
 _STRINGS = "StringIds"
 _KERNELS = cupti.TABLE_PREFIX + "KERNEL"

@@ -9,6 +9,7 @@ from overlace.formats import cupti
 from overlace.formats.base import Format, Source
 from overlace.formats.counter_csv import Table, header_pattern
 from overlace.formats.counter_numbers import base_values, is_time_unit
+from overlace.formats.tidy import conform
 from overlace.formats.trace_csv import (
     filled,
     has_titles,
@@ -18,7 +19,7 @@ from overlace.formats.trace_csv import (
     whole,
     whole_columns,
 )
-from overlace.trace.tables import ACTIVITIES, CALLS, DeviceInfo, Trace, conform
+from overlace.trace.tables import ACTIVITIES, CALLS, DeviceInfo, Trace
 
 _EXPORT = "nsys export --type sqlite REPORT.nsys-rep"
 _REMEDY = f"Pass the report itself, or its export: {_EXPORT}"

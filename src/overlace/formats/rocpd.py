@@ -9,7 +9,8 @@ from overlace.errors import OverlaceError
 from overlace.formats import rocm
 from overlace.formats.base import Format, Source
 from overlace.formats.sqlite import Database, has_table, open_database
-from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, Trace, conform
+from overlace.formats.tidy import conform
+from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, Trace
 
 _KERNELS, _COPIES, _REGIONS = "kernels", "memory_copies", "regions"
 # The column corr_id holds the program's own ids, which few set.

@@ -5,9 +5,10 @@ import polars as pl
 from overlace.formats import rocm
 from overlace.formats.base import Format, Source
 from overlace.formats.counter_csv import Table, header_pattern
+from overlace.formats.tidy import conform
 from overlace.formats.trace_csv import has_titles, require, tables_of, whole_columns
 from overlace.trace.call_kinds import INFERRED_WAIT
-from overlace.trace.tables import ACTIVITIES, CALLS, Trace, conform
+from overlace.trace.tables import ACTIVITIES, CALLS, Trace
 
 _COLUMNS = {
     "process": "pid",

@@ -9,8 +9,9 @@ from overlace.errors import OverlaceError
 from overlace.formats import rocm
 from overlace.formats.base import Format, Source
 from overlace.formats.counter_csv import Table, header_pattern
+from overlace.formats.tidy import conform
 from overlace.formats.trace_csv import has_titles, kernel_totals, require, tables_of, whole_columns
-from overlace.trace.tables import ACTIVITIES, CALLS, KERNEL_TOTALS, RANGES, Trace, conform
+from overlace.trace.tables import ACTIVITIES, CALLS, KERNEL_TOTALS, RANGES, Trace
 from overlace.units import SECOND
 
 _RECORD = "rocprofv3 --runtime-trace --output-format csv -- PROGRAM"

@@ -6,9 +6,10 @@ import polars as pl
 
 from overlace.formats import cupti, rocm
 from overlace.formats.base import Format, Source
+from overlace.formats.tidy import conform
 from overlace.formats.xplane_messages import Plane, read_planes
 from overlace.trace.names import PROFILER_STEP
-from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, DeviceInfo, Trace, conform
+from overlace.trace.tables import ACTIVITIES, CALLS, RANGES, DeviceInfo, Trace
 
 # There are no magic bytes. A file begins with its first plane: a length, maybe an id, and a name.
 _NUMBER = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
