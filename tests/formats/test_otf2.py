@@ -73,3 +73,21 @@ def test_a_missing_package_names_the_install_command(monkeypatch):
 def test_an_anchor_alone_says_what_is_missing(tmp_path):
     with pytest.raises(overlace.OverlaceError, match=r"traces\.def is missing"):
         overlace.load(shutil.copy(shared(f"traces/{ANCHOR}"), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("part", "damage"),
+    [
+        ("traces.def", lambda content: content.replace(b"Linux", b"\xff" * 5)),
+        ("traces.otf2", lambda content: content.replace(b"Score", b"\xff" * 5)),
+        ("traces.otf2", lambda content: content.replace(b"trunk", b"tr\0\0k")),
+        ("traces/0.evt", lambda content: b"\xff" * 100),
+    ],
+)
+def test_a_damaged_archive_gets_one_message(part, damage, tmp_path, capfd):
+    archive = shutil.copytree(shared(FOLDER), tmp_path / "copy", copy_function=shutil.copyfile)
+    (archive / part).write_bytes(damage((archive / part).read_bytes()))
+
+    with pytest.raises(overlace.OverlaceError, match="damaged OTF2 archive"):
+        overlace.load(archive)
+    assert capfd.readouterr().err == ""

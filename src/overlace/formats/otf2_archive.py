@@ -1,6 +1,10 @@
 """Reads an OTF2 archive, as Score-P or `overlace export` writes it, from its anchor file."""
 
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
+from typing import Any, Literal
 
 import polars as pl
 
@@ -9,12 +13,15 @@ from overlace.errors import OverlaceError
 from overlace.formats.base import Format, Source
 from overlace.formats.otf2_events import Row, Rows
 from overlace.formats.otf2_launches import linked_by_order
-from overlace.formats.otf2_library import CREATOR, FACTS_FILE, library
+from overlace.formats.otf2_library import CREATOR, FACTS_FILE, library, quietly
 from overlace.formats.trace_facts import decoded_facts, known_rows, restored
 from overlace.trace.tables import ACTIVITIES, CALLS, MESSAGES, RANGES, Trace
 from overlace.units import counted
 
 _EVENTS_AT_ONCE = 10_000
+_ANCHOR_TEXTS_AT = 46
+# The package checks no reference: one to nothing is None, or missing from its registry.
+_OF_BROKEN_DEFINITIONS = (ValueError, LookupError, AttributeError, TypeError, ArithmeticError)
 
 
 def recognises(source: Source) -> bool:
@@ -32,19 +39,42 @@ def read(source: Source) -> Trace:
 def _read_archive(source: Source) -> Trace:
     otf2, core = library(), library("_otf2")
     try:
-        with otf2.reader.open(str(source.path), batch_events=_EVENTS_AT_ONCE) as archive:
+        _check_property_count(source.head)
+        with quietly():
+            archive = otf2.reader.Reader(str(source.path), batch_events=_EVENTS_AT_ONCE)
+        with closing(archive):
             is_own = core.Reader_GetCreator(archive.handle) == CREATOR
             rows = Rows(archive.definitions, numbers_calls=not is_own)
-            total = max(1, len(archive.events))
-            for done, (location, event) in enumerate(archive.events):
+            for location, event in _events(archive, source.path):
                 rows.add(location, event)
-                if done % _EVENTS_AT_ONCE == 0:
-                    progress.report(f"Reading {source.path.name}", done / total)
             return _trace(source, rows, is_own, archive.definitions.clock_properties.global_offset)
-    except (core.Error, otf2.error.Error) as error:
+    except (core.Error, otf2.error.Error, *_OF_BROKEN_DEFINITIONS) as error:
         raise OverlaceError(
             f"{source.path} is a damaged OTF2 archive ({error}). Copy its whole folder again."
         ) from error
+
+
+def _check_property_count(anchor: bytes) -> None:
+    """The library walks through as many as the anchor claims, which can be billions."""
+    count = anchor[_ANCHOR_TEXTS_AT:].split(b"\0", 3)[-1][:4]  # It follows three texts.
+    has_properties = anchor[7] > 1
+    order: Literal["little", "big"] = "little" if anchor[1:2] == b"B" else "big"
+    if has_properties and int.from_bytes(count, order) > len(anchor):
+        raise ValueError("its anchor file is inconsistent")
+
+
+def _events(archive: Any, anchor: Path) -> Iterator[tuple[Any, Any]]:
+    size_bytes = sum(file.stat().st_size for file in anchor.with_suffix("").iterdir())
+    events, total, done = iter(archive.events), max(1, len(archive.events)), 0
+    while True:
+        with quietly():
+            batch = list(islice(events, _EVENTS_AT_ONCE))
+        if not batch:
+            return
+        if (done := done + len(batch)) > size_bytes:  # The library reads on past a file's end.
+            raise ValueError("more events than bytes")
+        progress.report(f"Reading {anchor.name}", min(1, done / total))
+        yield from batch
 
 
 def _require_whole_archive(anchor: Path) -> None:
