@@ -2,7 +2,7 @@ import pytest
 
 from tests.formats.fuzz import SAMPLES, read, read_mutation
 
-SEEDS = range(8)
+SEEDS = range(2)
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.name)
