@@ -27,6 +27,7 @@ COLLECTIVES = pl.Schema(
 
 _NOTABLE_WAIT = 0.02  # Of the step.
 _STANDS_OUT = 1.5  # Times the wait that the next rank causes.
+_RATED_BYTES = 65536  # Less is bound by latency, and has no bandwidth to speak of.
 _RINGS = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
 
 
@@ -41,8 +42,8 @@ class Straggler:
 def collective_table(split: pl.DataFrame) -> pl.DataFrame:
     """Times are a rank's mean. `split` has each row's `weight` in a step's figures."""
     is_met, members = pl.col("meeting").is_not_null(), pl.col("members")
-    sized = split.with_columns(
-        members.fill_null(pl.when(is_met).then(pl.len().over("meeting"))).cast(pl.Int64),
+    sized = split.with_columns(met_count=pl.len().over("meeting")).with_columns(
+        members.fill_null(pl.when(is_met).then("met_count").max().over("channel")).cast(pl.Int64),
         on=pl.when(device=ON_HOST).then(pl.lit("host")).otherwise(pl.lit("device")),
     )
     # As nccl-tests count it: the bytes that each rank's link must carry.
@@ -50,7 +51,9 @@ def collective_table(split: pl.DataFrame) -> pl.DataFrame:
     bus_bytes = pl.col("bytes") * pl.when(rings.is_null()).then(1.0).otherwise(
         rings * (members - 1) / members
     )
-    is_rated = bus_bytes.gt(0) & (pl.col("awaits") | ~is_met) & (pl.col("name") != "send")
+    is_rated = (
+        pl.col("bytes").ge(_RATED_BYTES) & (pl.col("awaits") | ~is_met) & (pl.col("name") != "send")
+    )
     ranks = pl.struct("rank", "process", "device").n_unique()
     table = sized.group_by("name", "on", "members").agg(
         count=pl.len() / ranks,

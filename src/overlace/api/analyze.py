@@ -15,7 +15,9 @@ from overlace.api.reducing import Wanted
 from overlace.report.results import Analysis
 from overlace.units import duration_ns
 
-_MOST_ADVISED_CALLS = 200_000  # Advice takes some fifty simulations.
+# Advice takes some fifty simulations.
+_MOST_ADVISED_CALLS = 200_000
+_MOST_ADVISED_RANKS = 32
 
 
 def analyze(
@@ -79,7 +81,7 @@ def _simulated(job: Job, result: Analysis) -> list[int]:
     """All ranks, or as many as the time allows."""
     working = job.working
     calls = sum(len(own.program.calls) for rank in job.ranks if (own := rank.replayable))
-    count = max(_MOST_ADVISED_CALLS * len(working) // max(calls, 1), 2)
+    count = min(max(_MOST_ADVISED_CALLS * len(working) // max(calls, 1), 2), _MOST_ADVISED_RANKS)
     if count >= len(working):
         return working
     caused_ns = result.ranks["caused_wait_ns"].fill_null(0).to_numpy()[working]

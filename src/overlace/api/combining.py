@@ -79,7 +79,9 @@ def _summed(name: str, summaries: Sequence[Analysis]) -> pl.DataFrame:
         values = pl.col(column)
         if not column.startswith("step_"):
             return values.sum()
-        mean = ((values * 1.0) ** 2).mean().sqrt() if "spread" in column else values.sum() / stepping
+        mean = (
+            ((values * 1.0) ** 2).mean().sqrt() if "spread" in column else values.sum() / stepping
+        )
         return mean.round(0 if column.endswith("_ns") else 6)
 
     totals = (pl.when(pl.col(c).count() > 0).then(total(c)) for c in rows.columns if c not in keys)

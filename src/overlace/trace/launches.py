@@ -42,7 +42,7 @@ def link(trace: Trace) -> Linked:
     calls = trace.calls.with_columns(kind=kind)
     is_notable = pl.col("end_ns") - pl.col("start_ns") >= _NOTABLE_CALL_NS
     calls = calls.filter((pl.col("kind") != CallKind.OTHER) | is_notable)
-    calls = _with_polling_joined(calls.sort(THREAD, maintain_order=True))
+    calls = _with_polling_joined(_with_messages_apart(calls.sort(THREAD, maintain_order=True)))
 
     # A driver call inside a runtime call is part of it.
     reach = pl.col("end_ns").cum_max().shift().over(THREAD)
@@ -62,6 +62,29 @@ def link(trace: Trace) -> Linked:
     )
     calls = calls.filter(~pl.col("is_inside")).drop("outer", "is_inside")
     return Linked(trace=replace(trace, calls=calls), launch=launch)
+
+
+def _with_messages_apart(calls: pl.DataFrame) -> pl.DataFrame:
+    """An MPI call that stages device memory makes GPU calls. It keeps its longest stretch without."""
+    if not (calls["kind"] == CallKind.MESSAGE).any():
+        return calls
+    start, end = pl.col("start_ns"), pl.col("end_ns")
+    is_outer = (start >= end.cum_max().shift().over(THREAD)).fill_null(True)
+    nested = calls.with_columns(is_outer=is_outer).with_columns(outer=pl.col("is_outer").cum_sum())
+    stretches = nested.with_columns(
+        from_ns=pl.when("is_outer").then(start).otherwise(end).cum_max().over("outer"),
+        until_ns=start.shift(-1).fill_null(end.first()).over("outer"),
+    )
+    longest = (pl.col("until_ns") - pl.col("from_ns")).arg_max()
+    from_ns, until_ns = (
+        pl.col(name).get(longest).over("outer") for name in ("from_ns", "until_ns")
+    )
+    is_message = pl.col("is_outer") & (pl.col("kind") == CallKind.MESSAGE)
+    trimmed = stretches.with_columns(
+        start_ns=pl.when(is_message).then(from_ns).otherwise(start),
+        end_ns=pl.when(is_message).then(pl.max_horizontal(from_ns, until_ns)).otherwise(end),
+    )
+    return trimmed.select(calls.columns).sort(*THREAD, "start_ns", maintain_order=True)
 
 
 def _with_polling_joined(calls: pl.DataFrame) -> pl.DataFrame:

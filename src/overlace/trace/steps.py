@@ -202,7 +202,9 @@ def _is_the_main_loop(work: _Work, bounds: Ints) -> bool:
     """A loop is not the step if it is a sliver of the work, or a third of that comes after it."""
     inside_ns = work.duration_ns[bounds[0] : bounds[-1]].sum()
     launches = np.unique(work.issue_ns[bounds[:-1]])
-    least_ns = max(_SLIVER * work.duration_ns.sum(), 2 * work.duration_ns[bounds[-1] :].sum())
+    # Downloading the result is no such work, however long it takes.
+    after_ns = (work.duration_ns * ~work.crosses_to_host)[bounds[-1] :].sum()
+    least_ns = max(_SLIVER * work.duration_ns.sum(), 2 * after_ns)
     holds_most = 2 * (bounds[-1] - bounds[0]) >= len(work.token) + work.queued_count
     return bool(len(launches) > 1 and holds_most and inside_ns >= least_ns)
 

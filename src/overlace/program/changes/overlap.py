@@ -96,8 +96,14 @@ class Overlap(PatternChange):
         rows = _outermost(program, matching_spans(program, self.pattern))
         name = _short(program.span_families[program.spans.name[rows[0]]])
         rows = rows[program.in_focus(_step_of(program, rows))]
-        inside = Intervals.union(*timeline.span_times_ns(rows))
-        count = program.repetitions
+        # Of several ranks, the one with the longest such range speaks for all.
+        owner = program.call_process[program.spans.begin_call[rows]]
+        process = (
+            owner[np.argmax(np.diff(timeline.span_times_ns(rows), axis=0))] if len(rows) else NONE
+        )
+        inside = Intervals.union(*timeline.span_times_ns(rows[owner == process]))
+        idle = inside - timeline.busy(program.streams.process[program.ops.stream] == process)
+        count = max(int(program.steps.is_steady[program.steps.process == process].sum()), 1)
         loads_data = "DataLoader" in name
         return Explanation(
             title="Load data while the GPU works"
@@ -105,7 +111,7 @@ class Overlap(PatternChange):
             else f'Run "{name}" while the GPU works',
             why=(
                 f"It takes the host {format_ns(inside.total / count)}{per_step(program)}, and the "
-                f"GPU is idle for {format_ns((inside - timeline.busy()).total / count)} of that."
+                f"GPU is idle for {format_ns(idle.total / count)} of that."
             ),
             how=(
                 "Raise the DataLoader's num_workers, or make each item cheaper to load."
