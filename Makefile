@@ -18,7 +18,7 @@ setup:
 	@$(MAKE) --no-print-directory -j2 .venv/.system .venv/.extras
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --dist worksteal
+	$(BIN)/pytest --numprocesses auto --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
@@ -42,6 +42,7 @@ speed: setup
 	$(BIN)/python -m benchmarks.speed.record_overhead
 	$(BIN)/python -m benchmarks.speed.nested
 	$(BIN)/python -m benchmarks.speed.many_ranks
+	$(BIN)/python -m benchmarks.speed.export
 
 # A GPU node's own Python runs the campaign. A rehearsal gets PyTorch in an environment of its own.
 .PHONY: campaign unpack

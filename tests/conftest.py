@@ -1,6 +1,10 @@
 import itertools
 import os
 
+# Parallel workers have a core each, and polars' threads would only fight over it.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.update(POLARS_MAX_THREADS="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
 import pytest
 from hypothesis import settings
 

@@ -13,16 +13,18 @@ from overlace.advice.margins import MARGINS
 _COVERED = 0.8
 
 
-def with_fitted_margin(family: str, predictions: Sequence[Callable[[], Case]]) -> Scored:
+def with_fitted_margin(
+    family: str, predictions: Sequence[Callable[[], Case]], *, respond_alike: bool = False
+) -> Scored:
     """Each prediction is made with the margin at 0 and at 1, which tells how it responds to it."""
     with mock.patch.dict(MARGINS, {family: 0.0}):
         bare = [predict() for predict in predictions]
     with mock.patch.dict(MARGINS, {family: 1.0}):
         weights = [
             math.log((p().high or 1) / (c.high or 1))
-            for p, c in zip(predictions, bare, strict=True)
+            for p, c in zip(predictions[: 1 if respond_alike else None], bare, strict=False)
         ]
-    return widened(family, bare, weights)
+    return widened(family, bare, weights * len(bare) if respond_alike else weights)
 
 
 def widened(family: str, bare: list[Case], weights: Sequence[float]) -> Scored:

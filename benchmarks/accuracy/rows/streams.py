@@ -53,7 +53,7 @@ def _all_families() -> Scored:
     predictions = [
         partial(_predict, row, overlace.load(folder / row["one_stream_file"])) for row in cases
     ]
-    return with_fitted_margin("sharing", predictions)
+    return with_fitted_margin("sharing", predictions, respond_alike=True)
 
 
 def _score(family: str) -> Scored:

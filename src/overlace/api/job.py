@@ -49,6 +49,8 @@ class Job:
     def replayable(self, places: Sequence[int]) -> Replayable:
         """These ranks as one program."""
         owns = [own for place in places if (own := self.ranks[place].replayable)]
+        if len(owns) == 1 and not self.exchanges["meeting"].count():
+            return owns[0]
         if len(owns) == 1:
             return replace(
                 owns[0], program=with_meetings(owns[0].program, self._rows(places, owns))

@@ -10,6 +10,7 @@ from typing import Any
 from overlace.errors import OverlaceError
 from overlace.formats.counters import is_counter_file
 from overlace.formats.detect import grouped, is_trace, read_trace
+from overlace.formats.limits import MOST_RANKS
 from overlace.formats.recording import is_recording, notes_on_recording, read_rank
 from overlace.formats.recording_layout import rank_folders
 from overlace.formats.recording_losses import idle_ranks, named_ranks
@@ -17,7 +18,6 @@ from overlace.program.workload_file import is_workload
 from overlace.trace.tables import Trace
 
 Source = str | os.PathLike[str] | Trace | Mapping[str, Any]
-MOST_RANKS = 100_000
 
 
 @dataclass(frozen=True, slots=True)

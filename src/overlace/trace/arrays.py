@@ -47,7 +47,10 @@ def concatenated(tables: Sequence[Table]) -> Table:
 
 
 def ints(column: pl.Series, missing: int = NONE) -> Ints:
-    return column.to_physical().cast(pl.Int64).fill_null(missing).to_numpy()
+    physical = column.to_physical()
+    if physical.dtype.is_integer() and not physical.has_nulls():  # Each polars call costs 0.1 ms.
+        return physical.to_numpy().astype(np.int64, copy=False)
+    return physical.cast(pl.Int64).fill_null(missing).to_numpy()
 
 
 def filled(count: int, value: int = NONE) -> Ints:

@@ -68,6 +68,8 @@ def _on_device(trace: Trace) -> pl.DataFrame:
     kernels = trace.activities.with_row_index("row").filter(
         pl.col("kind") == "kernel", pl.col("name").is_in(named) | pl.col("collective").is_not_null()
     )
+    if kernels.is_empty():
+        return kernels
     name = _operations(kernels["collective"].fill_null(kernels["name"]))
     return kernels.with_columns(name=name).with_columns(
         kind=pl.lit("collective"),

@@ -18,6 +18,8 @@ _RELAXATIONS = 32
 def clock_offsets_ns(exchanges: pl.DataFrame) -> dict[int, int]:
     """What to add to the times of each `clock` that some exchange ties to another."""
     offsets_ns: dict[int, int] = {}
+    if exchanges["clock"].n_unique() < 2:
+        return offsets_ns
     collectives = exchanges.filter(kind="collective").sort("end_ns", maintain_order=True)
     channels = [c for c in collectives.partition_by("channel") if c["clock"].n_unique() > 1]
     channels.sort(key=lambda c: (c["name"][0] not in SYMMETRIC, -c["clock"].n_unique(), -c.height))
