@@ -54,6 +54,15 @@ def format_flops(per_second: float) -> str:
     return _scaled(per_second, ("FLOP/s", "kFLOP/s", "MFLOP/s", "GFLOP/s", "TFLOP/s", "PFLOP/s"))
 
 
+def format_joules(energy_j: float | None) -> str:
+    if energy_j is None:
+        return "unknown"
+    units = ("kJ", 1e3), ("J", 1), ("mJ", 1e-3)
+    unit, size_j = next((one for one in units if energy_j >= 0.9995 * one[1]), ("µJ", 1e-6))
+    value = energy_j / size_j
+    return f"{value:.{(value < 99.95) + (value < 9.995)}f} {unit}"
+
+
 def format_share(part: float, whole: float) -> str:
     percent = 100 * part / whole if whole else 0.0
     return (

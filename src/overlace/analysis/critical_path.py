@@ -25,8 +25,8 @@ class CriticalPath:
     parts: dict[str, Intervals]
 
 
-def critical_path(timeline: Timeline) -> CriticalPath:
-    """Walk back from the last operation, each time to whatever came latest of what it needed.
+def critical_path(timeline: Timeline, among: Flags | bool = True) -> CriticalPath:
+    """Walk back from the last of these operations, each time to whatever came latest of what it needed.
 
     The nodes are each operation's end, then each call's submitting, then each call's return.
     """
@@ -34,7 +34,7 @@ def critical_path(timeline: Timeline) -> CriticalPath:
     time_ns = np.r_[timeline.op_end_ns, timeline.call_submit_ns, timeline.call_end_ns]
     cause = _causes(timeline, time_ns)
     on_path = _reached(
-        cause, int(np.argmax(np.where(ops.is_removed, LONG_AGO, timeline.op_end_ns)))
+        cause, int(np.argmax(np.where(among & ~ops.is_removed, timeline.op_end_ns, LONG_AGO)))
     )
     since_ns = at(time_ns, cause, 0)
 

@@ -44,13 +44,13 @@ class Gaps(Columns):
 
 
 def find_gaps(study: Study) -> Gaps:
-    gaps = _gaps_of(study, 0)
+    gaps = gaps_of(study, 0)
     for gpu in range(1, len(study.program.gpus)):
-        gaps = gaps.extended(_gaps_of(study, gpu))
+        gaps = gaps.extended(gaps_of(study, gpu))
     return gaps
 
 
-def _gaps_of(study: Study, gpu: int) -> Gaps:
+def gaps_of(study: Study, gpu: int) -> Gaps:
     timeline, program = study.timeline, study.program
     ops = program.ops
     rows = np.flatnonzero((program.streams.gpu[ops.stream] == gpu) & ~ops.is_removed)

@@ -2,19 +2,25 @@
 
 import os
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from overlace.advice.calibration import calibrate
+from overlace.advice.forecast import Forecaster
 from overlace.advice.ranking import rank
 from overlace.analysis import attribution
+from overlace.api import showing
 from overlace.api.combining import combined
 from overlace.api.job import Job, read_job
-from overlace.api.parts import Source
+from overlace.api.parts import Source, refuse_to_overwrite
 from overlace.api.reducing import Wanted
+from overlace.errors import OverlaceError
 from overlace.report.results import Analysis
 from overlace.units import duration_ns
 
+_DEMO = Path(__file__).with_name("demo.json.gz")
 # Advice takes some fifty simulations.
 _MOST_ADVISED_CALLS = 200_000
 _MOST_ADVISED_RANKS = 32
@@ -28,6 +34,8 @@ def analyze(
     counters: str | os.PathLike[str] | None = None,
     advice: bool = True,
     cluster: str | None = None,
+    html: str | os.PathLike[str] | None = None,
+    demo: bool = False,
 ) -> Analysis:
     """Explain where a trace's time went, and rank the changes that would shorten it.
 
@@ -35,6 +43,7 @@ def analyze(
     range, module or source. `unprofiled_step` is a step's time without the profiler, as "12ms" or
     in nanoseconds. `counters` is a file from ncu or nvprof --metrics. With `advice=False`
     nothing is simulated. `cluster` is a Dask scheduler's address, or "local", to read ranks on.
+    `html` names a report to write. A source can also be a finished `torch.profiler.profile`.
 
     >>> result = overlace.analyze("examples/synthetic_training.json.gz")
     >>> result.devices["bound"][0]
@@ -43,6 +52,11 @@ def analyze(
     if by is not None:
         attribution.check_grouping(by)
     unprofiled_step_ns = duration_ns(unprofiled_step)
+    if demo and sources:
+        raise OverlaceError("--demo brings its own trace. Give it no other.")
+    if not demo and not sources:
+        raise OverlaceError("Give a trace to read, or try --demo.")
+    refuse_to_overwrite(html, [*sources, counters])
     wanted = Wanted(
         range=range,
         counters=counters,
@@ -51,12 +65,24 @@ def analyze(
         simulates=advice,
         is_profiler_known=unprofiled_step_ns is not None and advice,
     )
-    job = read_job(sources, wanted, cluster)
+    job = read_job(sources or [_DEMO], wanted, cluster)
     result = combined(job)
-    return _advised(result, job, unprofiled_step_ns) if advice and job.working else result
+    if demo:
+        result = replace(result, notes=["This trace is synthetic: no GPU ran it.", *result.notes])
+    if not advice or not job.working:
+        return result.with_page(partial(showing.recorded, job, result.lead_rank), html)
+    result, forecaster = _advised(result, job, unprofiled_step_ns)
+    labels = {one.change: one.title for one in result.advice} | {
+        c.change: c.title for c in result.ceilings
+    }
+    return result.with_page(
+        partial(showing.with_predictions, job, result.lead_rank, forecaster, labels), html
+    )
 
 
-def _advised(result: Analysis, job: Job, unprofiled_step_ns: int | None) -> Analysis:
+def _advised(
+    result: Analysis, job: Job, unprofiled_step_ns: int | None
+) -> tuple[Analysis, Forecaster]:
     places, notes = _simulated(job, result), []
     if len(places) < len(job.working):
         notes.append(
@@ -65,7 +91,7 @@ def _advised(result: Analysis, job: Job, unprofiled_step_ns: int | None) -> Anal
         )
     forecaster, replay = calibrate(job.replayable(places), job.overhead, unprofiled_step_ns)
     ranking, baseline = rank(forecaster), forecaster.baseline
-    return replace(
+    advised = replace(
         result,
         replay=replay,
         baseline_ns=baseline.span_ns,
@@ -75,6 +101,7 @@ def _advised(result: Analysis, job: Job, unprofiled_step_ns: int | None) -> Anal
         ceilings=ranking.ceilings,
         notes=list(dict.fromkeys([*baseline.program.notes, *result.notes, *notes, *ranking.notes])),
     )
+    return advised, forecaster
 
 
 def _simulated(job: Job, result: Analysis) -> list[int]:
@@ -84,6 +111,10 @@ def _simulated(job: Job, result: Analysis) -> list[int]:
     count = min(max(_MOST_ADVISED_CALLS * len(working) // max(calls, 1), 2), _MOST_ADVISED_RANKS)
     if count >= len(working):
         return working
+    # The rank whose verdict it is comes first, and so is always among them.
     caused_ns = result.ranks["caused_wait_ns"].fill_null(0).to_numpy()[working]
+    caused_ns = np.where(
+        result.ranks["rank"].to_numpy()[working] == result.lead_rank, np.inf, caused_ns
+    )
     by_blame = np.array(working)[np.argsort(-caused_ns, kind="stable")]
     return sorted(by_blame[np.linspace(0, len(working) - 1, count).round().astype(int)].tolist())

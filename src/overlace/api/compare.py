@@ -1,18 +1,21 @@
 """overlace.compare"""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from functools import partial
 
 from overlace.analysis.attribution import missing_owners_note
 from overlace.analysis.comparison import Headline, Run, headline
 from overlace.analysis.comparison_verdict import caveats, comparison_verdict, prediction_sentence
 from overlace.analysis.differences import differences
 from overlace.api.analyze import analyze
-from overlace.api.parts import Source
+from overlace.api.parts import Source, refuse_to_overwrite
 from overlace.api.predict import predict
 from overlace.errors import OverlaceError
 from overlace.report.comparison_report import Comparison
+from overlace.report.result import Shown
 from overlace.report.results import Analysis, Prediction
 
 _OTHERS_FLAG = re.compile(r"--(?:unprofiled-step|counters)\b")
@@ -26,6 +29,8 @@ def compare(
     changes: Sequence[str] | str = (),
     range: str | None = None,
     fail_above: str | float | None = None,
+    cluster: str | None = None,
+    html: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Say whether the step changed between two runs, and what accounts for the difference.
 
@@ -41,8 +46,12 @@ def compare(
     ('slower', True)
     """
     limit = None if fail_above is None else _fraction(fail_above)
-    prediction = predict(before, changes=changes, range=range) if changes else None
-    old, new = _analysed(before, "Before", range), _analysed(after, "After", range)
+    refuse_to_overwrite(html, [before, after])
+    prediction = predict(before, changes=changes, range=range, cluster=cluster) if changes else None
+    old, new = (
+        _analysed(before, "Before", range, cluster),
+        _analysed(after, "After", range, cluster),
+    )
     result = Comparison(
         before_source=old.source,
         after_source=new.source,
@@ -54,13 +63,26 @@ def compare(
         problem = f"{empty.source} cannot be compared. {empty.verdict}"
         if limit is not None:  # A recording that broke must not pass the check.
             raise OverlaceError(problem)
-        return replace(result, verdict=problem)
+        return replace(result, verdict=problem).with_page(list, html)
     runs = _run(old), _run(new)
     times = headline(*runs)
     result = _compared(result, *runs, times)
     result = _beside(result, prediction, times) if prediction else result
     # The notes of other commands name flags that this one lacks.
-    return replace(result, notes=[_OTHERS_FLAG.sub(r"\g<0> (of predict)", n) for n in result.notes])
+    notes = [_OTHERS_FLAG.sub(r"\g<0> (of predict)", note) for note in result.notes]
+    result = replace(result, notes=notes, _steps=(old.steps, new.steps))
+    return result.with_page(partial(_timelines, old, new, prediction, times.per_step), html)
+
+
+def _timelines(
+    old: Analysis, new: Analysis, prediction: Prediction | None, by_step: bool
+) -> list[Shown]:
+    named = [
+        *(replace(one, label="Before") for one in old.timelines()),
+        *(replace(one, key="after", label="After") for one in new.timelines()),
+        *(prediction.timelines()[1:] if prediction else []),
+    ]
+    return [replace(one, by_step=by_step) for one in named]
 
 
 def _fraction(percentage: str | float) -> float:
@@ -75,9 +97,9 @@ def _fraction(percentage: str | float) -> float:
     return percent / 100
 
 
-def _analysed(source: Source, side: str, wanted_range: str | None) -> Analysis:
+def _analysed(source: Source, side: str, wanted_range: str | None, cluster: str | None) -> Analysis:
     try:
-        analysis = analyze(source, range=wanted_range, by="operator", advice=False)
+        analysis = analyze(source, range=wanted_range, by="operator", advice=False, cluster=cluster)
     except OverlaceError as error:
         raise OverlaceError(f"{side}: {error}") from error
     if analysis.attribution is None:

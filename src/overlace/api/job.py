@@ -11,6 +11,7 @@ import polars as pl
 
 from overlace.advice.calibration import Replayable
 from overlace.analysis.overhead import Overhead
+from overlace.analysis.study import Study
 from overlace.api.parts import Source, notes_on_absence, numbered_ranks, parts_of
 from overlace.api.reducing import Failure, Reduced, Wanted, reduce_part
 from overlace.api.workers import map_parts
@@ -31,6 +32,20 @@ class Job:
     offsets_ns: list[int]
     exchanges: pl.DataFrame  # Aligned and matched. `position` is a place in `ranks`.
     notes: list[str]
+    wanted: Wanted
+
+    def study_of(self, place: int) -> Study:
+        """Workers return no events, so a rank of several is read again."""
+        own = self.ranks[place]
+        if own.study is None:
+            again = reduce_part(
+                own.part, replace(self.wanted, explains=False, simulates=False), True
+            )
+            if isinstance(again, Failure):
+                raise OverlaceError(again.message)
+            own = next((one for one in again if one.rank == own.rank), again[0])
+        assert own.study
+        return own.study
 
     @property
     def working(self) -> list[int]:
@@ -95,7 +110,10 @@ def read_job(sources: Sequence[Source], wanted: Wanted, cluster: str | None = No
         reduce_part, wanted=wanted, keeps_study=len(found.parts) == 1 and cluster is None
     )
     results = map_parts(work, found.parts, cluster)
-    read = [[] if isinstance(result, Failure) else result for result in results]
+    read = [
+        [] if isinstance(result, Failure) else [replace(rank, part=part) for rank in result]
+        for part, result in zip(found.parts, results, strict=True)
+    ]
     if not any(read):
         raise OverlaceError(next(r.message for r in results if isinstance(r, Failure)))
     numbers = numbered_ranks(found.parts, [[rank.rank for rank in own] for own in read])
@@ -123,6 +141,7 @@ def read_job(sources: Sequence[Source], wanted: Wanted, cluster: str | None = No
     return Job(
         name=found.name,
         ranks=ranks,
+        wanted=wanted,
         offsets_ns=alignment.offsets_ns,
         exchanges=matched(alignment.exchanges),
         notes=[*absences, *found.notes, *alignment.notes],

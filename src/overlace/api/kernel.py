@@ -9,13 +9,16 @@ from overlace.api.kernel_flags import Assignments, Shape
 from overlace.api.kernel_inputs import KernelInputs, KernelSource, read_inputs, with_shape
 from overlace.api.kernel_notes import missing_from, ncu_command, notes_on
 from overlace.api.kernel_table import kernel_table
+from overlace.api.parts import refuse_to_overwrite
 from overlace.errors import OverlaceError
 from overlace.hardware.catalog import find_device
 from overlace.kernels.clocks import Clocks, checked_clocks, parse_clocks
 from overlace.kernels.counts import Launches
 from overlace.kernels.launch_checks import contradictions, refusal
+from overlace.kernels.rates import rates_at
 from overlace.kernels.source_counts import SourceOptions
 from overlace.report.kernel_report import KernelReport
+from overlace.units import SECOND
 
 
 def kernel(
@@ -30,6 +33,7 @@ def kernel(
     trips: Assignments | None = None,
     defines: Assignments | None = None,
     shared_bytes: int | None = None,
+    html: str | os.PathLike[str] | None = None,
 ) -> KernelReport:
     """Predict each kernel's time, limiter, power and best block size, from counts or CUDA source.
 
@@ -44,6 +48,7 @@ def kernel(
     """
     if shared_bytes is not None and shared_bytes < 0:
         raise OverlaceError(f"--shared-bytes is {shared_bytes}. Give a size of zero or more.")
+    refuse_to_overwrite(html, [source, device])
     options = SourceOptions(
         grid=flags.sides(grid, "--grid"),
         block=flags.sides(block, "--block"),
@@ -66,12 +71,17 @@ def kernel(
         block_notes.append(f"{refused} It ran, so the trace's figures are in doubt.")
     kernels = kernel_table(inputs.rows, inputs.device, launches, given, asked)
     missing = missing_from(inputs)
-    return KernelReport(
+    rates = rates_at(inputs.device, asked)
+    result = KernelReport(
         source=inputs.source,
         origin=inputs.origin,
         device=inputs.device.name,
         clock_mhz=clocks.core_mhz,
         memory_clock_mhz=clocks.memory_mhz,
+        peak_bytes_per_s=rates.peak_bytes_per_ns * SECOND,
+        peak_flops={
+            name: rates.peak_flops_per_ns(name) * SECOND for name in ("fp16", "fp32", "fp64")
+        },
         kernels=kernels,
         missing_counts=missing,
         ncu_command=ncu_command() if missing else None,
@@ -82,6 +92,7 @@ def kernel(
             *notes_on(inputs, kernels, missing, clocks),
         ],
     )
+    return result.with_page(list, html)
 
 
 def _clocks(clock: str | float | Sequence[float] | None) -> Clocks | None:

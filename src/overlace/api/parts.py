@@ -14,10 +14,11 @@ from overlace.formats.limits import MOST_RANKS
 from overlace.formats.recording import is_recording, notes_on_recording, read_rank
 from overlace.formats.recording_layout import rank_folders
 from overlace.formats.recording_losses import idle_ranks, named_ranks
+from overlace.formats.torch_profiler import Profiler, trace_of_profiler
 from overlace.program.workload_file import is_workload
 from overlace.trace.tables import Trace
 
-Source = str | os.PathLike[str] | Trace | Mapping[str, Any]
+Source = str | os.PathLike[str] | Trace | Mapping[str, Any] | Profiler
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ def parts_of(sources: Sequence[Source]) -> Parts:
         files.clear()
 
     for source in sources:
+        if isinstance(source, Profiler):
+            source = trace_of_profiler(source)
         if isinstance(source, Trace | Mapping):
             add_files()
             names.append(source.source if isinstance(source, Trace) else "workload")
@@ -72,7 +75,7 @@ def parts_of(sources: Sequence[Source]) -> Parts:
             continue
         if not isinstance(source, str | os.PathLike):
             raise OverlaceError(
-                f"A source is a path, a Trace or a workload's dict, not {type(source).__name__}."
+                f"A source is a path, a Trace, a profiler or a workload's dict, not {type(source).__name__}."
             )
         path = Path(source)
         names.append(path.absolute().name or str(path))
@@ -148,10 +151,11 @@ def notes_on_absence(
     return [*notes, *idle_ranks(set(present), set(working))]
 
 
-def refuse_to_overwrite(output: Path, sources: Sequence[Source]) -> None:
-    if not output.exists():
+def refuse_to_overwrite(given: str | os.PathLike[str] | None, sources: Sequence[object]) -> None:
+    if given is None or not (output := Path(given)).exists():
         return
-    paths = (path for part in parts_of(sources).parts for path in part.paths)
+    named = [source for source in sources if isinstance(source, str | os.PathLike)]
+    paths = (path for part in (parts_of(named).parts if named else []) for path in part.paths)
     inputs = (file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
     if any(file.exists() and output.samefile(file) for file in inputs):
         raise OverlaceError(f"{output} is an input, and would be overwritten. Choose another name.")

@@ -2,11 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from overlace.advice.calibration import calibrate
 from overlace.advice.sharing import sharing_forecaster, tenants
 from overlace.analysis.verdict import profiler_sentence
+from overlace.api import showing
 from overlace.api.combining import notes_of
 from overlace.api.job import Job, read_job
 from overlace.api.parts import Source, refuse_to_overwrite
@@ -17,6 +20,8 @@ from overlace.program.changes.base import Change, Outlook
 from overlace.program.changes.spelling import parse_changes
 from overlace.program.energy import energy_j
 from overlace.program.model import Program, Sharing
+from overlace.program.timeline import Timeline
+from overlace.report.result import Shown
 from overlace.report.results import Prediction
 from overlace.simulator.as_trace import as_trace
 from overlace.trace.rebasing import shifted
@@ -34,6 +39,7 @@ def predict(
     mps: bool = False,
     save: str | os.PathLike[str] | None = None,
     cluster: str | None = None,
+    html: str | os.PathLike[str] | None = None,
 ) -> Prediction:
     """Predict the span and the step after the changes, which are applied in order.
 
@@ -47,15 +53,23 @@ def predict(
     parsed = parse_changes([changes] if isinstance(changes, str) else changes or ())
     spellings, unprofiled_step_ns = [c.spelling for c in parsed], duration_ns(unprofiled_step)
     sharing = _sharing(len(sources), share_gpu, mps)
-    if save is not None:
-        refuse_to_overwrite(Path(save), sources)
+    for output in (save, html):
+        refuse_to_overwrite(output, [*sources, counters])
     jobs = [
         read_job(group, Wanted(range=range, counters=counters), cluster)
         for group in ([[source] for source in sources] if sharing else [sources])
     ]
     if empty := next((job for job in jobs if not job.working), None):
-        return Prediction(source=empty.name, changes=spellings, notes=notes_of(empty))
-    return _predicted(jobs, parsed, unprofiled_step_ns, sharing, save)
+        result = Prediction(source=empty.name, changes=spellings, notes=notes_of(empty))
+        return result.with_page(list, html)
+    result, timeline = _predicted(jobs, parsed, unprofiled_step_ns, sharing, save)
+    return result.with_page(partial(_timelines, jobs[0], timeline, by_step=sharing is None), html)
+
+
+def _timelines(job: Job, timeline: Timeline, *, by_step: bool) -> list[Shown]:
+    rank = job.ranks[job.working[0]].rank
+    predicted = Shown(key="predicted", label="Predicted", timeline=timeline, rank=rank)
+    return [replace(one, by_step=by_step) for one in (*showing.recorded(job, rank), predicted)]
 
 
 def _sharing(source_count: int, share_gpu: bool, mps: bool) -> Sharing | None:
@@ -72,7 +86,7 @@ def _predicted(
     unprofiled_step_ns: int | None,
     sharing: Sharing | None,
     save: str | os.PathLike[str] | None,
-) -> Prediction:
+) -> tuple[Prediction, Timeline]:
     names = [job.name for job in jobs]
     alone, replays = zip(
         *(calibrate(job.replayable(job.working), job.overhead, unprofiled_step_ns) for job in jobs),
@@ -81,7 +95,7 @@ def _predicted(
     forecaster = sharing_forecaster(names, alone, sharing) if sharing else alone[0]
     forecast = forecaster.forecast(changes)
     if save is not None:
-        study = jobs[0].ranks[0].study
+        study = jobs[0].ranks[0].study if len(jobs[0].ranks) == 1 else None
         predicted = as_trace(
             forecast.timeline, study.trace if study else Trace(source=names[0], profiler="")
         )
@@ -96,7 +110,7 @@ def _predicted(
     ]
     # Programs that share a GPU each have a step of their own.
     span, step = forecast.span, None if sharing else forecast.step
-    return Prediction(
+    result = Prediction(
         source=" and ".join(names),
         changes=[change.spelling for change in changes],
         programs=tenants(names, alone, forecast.timeline) if sharing else [],
@@ -114,6 +128,7 @@ def _predicted(
         requires=requires,
         notes=[note for note in dict.fromkeys(notes) if note],
     )
+    return result, forecast.timeline
 
 
 def _conditions(program: Program, changes: Sequence[Change]) -> tuple[list[str], list[str]]:

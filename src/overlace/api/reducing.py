@@ -20,6 +20,8 @@ from overlace.trace.exchanges import ON_HOST
 from overlace.trace.merging import Clocked, by_rank, clocked, ranks_of
 from overlace.trace.tables import Trace
 
+_NO_PART = Part("")  # A worker does not send its input back.
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Wanted:
@@ -42,6 +44,7 @@ class Reduced:
     replayable: Replayable | None = None
     overhead: Overhead | None = None
     origin_ns: int = 0
+    part: Part = _NO_PART
     study: Study | None = None  # Only where it was asked for, and never from a worker.
 
 
@@ -55,7 +58,6 @@ def reduce_part(part: Part, wanted: Wanted, keeps_study: bool = False) -> list[R
         if part.workload is not None:
             return [_reduced(studied(part, wanted.range), wanted, keeps_study)]
         traces = by_rank(part.read())
-        keeps_study &= len(traces) == 1
         return [
             _reduced(studied(Part(part.name, given=t), wanted.range), wanted, keeps_study)
             for t in traces

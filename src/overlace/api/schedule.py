@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,6 +17,7 @@ from overlace.files import replacing
 from overlace.kernels.power import is_power_fitted
 from overlace.program.workload import workload_program
 from overlace.program.workload_file import Workload, rebased
+from overlace.report.result import Shown
 from overlace.report.schedule_report import Measured, Schedule
 from overlace.scheduling.clocks import clock_doubt
 from overlace.scheduling.goal import Goal, Objective
@@ -24,6 +26,7 @@ from overlace.scheduling.plan_file import write_plan
 from overlace.scheduling.planning import Planned, best_plan
 from overlace.scheduling.problem import USUAL_STREAMS, Problem
 from overlace.scheduling.verdict import verdict
+from overlace.simulator.simulate import simulate
 from overlace.trace.arrays import NONE
 from overlace.units import counted, duration_ns, format_ns
 
@@ -45,6 +48,7 @@ def schedule(
     emit: _Path | None = None,
     run: bool = False,
     backend: str | None = None,
+    html: _Path | None = None,
 ) -> Schedule:
     """Find the launch order, streams and clocks that serve an objective best.
 
@@ -67,15 +71,16 @@ def schedule(
             raise OverlaceError(f"--{flag} is {number!r}. Give a whole number from {least} up.")
     if backend is not None and not run:
         raise OverlaceError("--backend says where --run runs the plan. Add --run.")
-    outputs = [Path(path) for path in (plan, emit) if path is not None]
+    outputs = [Path(path) for path in (plan, emit, html) if path is not None]
     _check_outputs(outputs, [*sources, counters])
     work = work_of(sources, range, counters)
     for output in outputs:
         refuse_to_overwrite(
             output, [work.folder / s for op in work.workload.ops for s in op.sources]
         )
+    problem = Problem(work.workload, min(streams or USUAL_STREAMS, len(work.workload.ops)))
     planned = best_plan(
-        Problem(work.workload, min(streams or USUAL_STREAMS, len(work.workload.ops))),
+        problem,
         goal,
         method=chosen_method,
         budget=budget,
@@ -87,7 +92,15 @@ def schedule(
     if emit is not None:
         _emit(planned.plan, work.folder, Path(emit))
     measured, run_notes = _run(planned.plan, work.folder, backend) if run else (None, [])
-    return _result(work, planned, goal, chosen_method, measured, run_notes)
+    result = _result(work, planned, goal, chosen_method, measured, run_notes)
+    return result.with_page(partial(_timelines, problem.given_plan(), planned.plan), html)
+
+
+def _timelines(given: Workload, plan: Workload) -> list[Shown]:
+    return [
+        Shown(key=key, label=label, timeline=simulate(workload_program(workload)))
+        for key, label, workload in (("given", "As given", given), ("plan", "The plan", plan))
+    ]
 
 
 def _choice(flag: str, given: str, known: tuple[str, ...]) -> Any:
@@ -114,9 +127,9 @@ def _watts(power_cap: str | float | None) -> float | None:
 def _check_outputs(outputs: list[Path], inputs: list[Source | None]) -> None:
     """Before the search, so that none is wasted."""
     if len({output.resolve() for output in outputs}) < len(outputs):
-        raise OverlaceError("--plan and --emit name the same file. Choose another name for one.")
+        raise OverlaceError("Two of --plan, --emit and --html name the same file. Rename one.")
     for output in outputs:
-        refuse_to_overwrite(output, [source for source in inputs if source is not None])
+        refuse_to_overwrite(output, inputs)
         if not output.parent.is_dir():
             raise OverlaceError(f"Cannot write {output}: there is no folder {output.parent}.")
 
@@ -171,7 +184,9 @@ def _result(
     is_worth_it, sentence = verdict(planned, goal)
     return Schedule(
         source=work.name,
-        device=device.name,
+        device=f"{work.stood_in_for}, modelled as {device.name}"
+        if work.stood_in_for
+        else device.name,
         method=method,
         objective=goal.objective,
         order=[op.name for op in planned.plan.ops],

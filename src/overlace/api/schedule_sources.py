@@ -37,6 +37,7 @@ class Work:
     workload: Workload
     folder: Path  # Where its relative paths start.
     notes: list[str]
+    stood_in_for: str | None = None  # The recorded GPU, where the workload names another.
 
 
 def work_of(
@@ -111,13 +112,23 @@ def _recorded(study: Study) -> Work:
     workload = as_workload(simulate(without_contention(study.timeline)), study.in_scope)
     device, notes = gpus[0].device, [_TRACE_NOTE, *study.trace.notes]
     nearest = nearest_builtin(device)
-    if (nearest.key, nearest.sm_count) != (device.key, device.sm_count):
-        notes.append(f"{device.name} is scheduled as the nearest built-in GPU, {nearest.name}.")
+    if is_other := (nearest.key, nearest.sm_count) != (device.key, device.sm_count):
+        notes.insert(
+            0,
+            f"{device.name} is scheduled as the nearest built-in GPU, {nearest.name}. The clocks "
+            "and the energy are that one's.",
+        )
     try:
         workload_program(workload)
     except OverlaceError as error:
         raise OverlaceError(f"{name}: {error}") from None
-    return Work(name=name, workload=reorderable(workload), folder=Path(), notes=notes)
+    return Work(
+        name=name,
+        workload=reorderable(workload),
+        folder=Path(),
+        notes=notes,
+        stood_in_for=device.name if is_other else None,
+    )
 
 
 def _refuse_too_many(name: str, op_count: int) -> None:

@@ -9,7 +9,7 @@ from overlace.cli import common
 
 
 def command(
-    sources: common.Sources,
+    sources: common.OptionalSources = None,
     range: common.Range = None,
     by: Annotated[
         str | None,
@@ -23,23 +23,24 @@ def command(
     advice: Annotated[bool, typer.Option(help="Without advice, nothing is simulated.")] = True,
     full: Annotated[bool, typer.Option("--full", help="Print every table and note.")] = False,
     cluster: common.Cluster = None,
+    html: common.Html = None,
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Analyse a built-in synthetic trace.")
+    ] = False,
     json: common.Json = False,
 ) -> None:
     """Explain where the time went, and rank what to change."""
-    from overlace.report.analysis_screen import show_analysis
-    from overlace.report.terminal import make_console
 
     with common.showing_progress():
         result = overlace.analyze(
-            *sources,
+            *sources or (),
             range=range,
             by=by,
             unprofiled_step=unprofiled_step,
             counters=counters,
             cluster=cluster,
             advice=advice,
+            html=html,
+            demo=demo,
         )
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        show_analysis(make_console(), result, full=full)
+    common.print_result(result, as_json=json, full=full, html=html)

@@ -28,12 +28,7 @@ def command(
     json: common.Json = False,
 ) -> None:
     """Measure this machine's device, and write its device file."""
-    from overlace.report.calibration_report import show_calibration
-    from overlace.report.terminal import make_console
 
     with common.showing_progress():
         result = overlace.calibrate(backend=backend, output=output, seconds=seconds)
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        show_calibration(make_console(), result)
+    common.print_result(result, as_json=json)

@@ -6,21 +6,23 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from overlace import progress
 
+if TYPE_CHECKING:
+    from overlace.report.result import Result
+
 _PATIENCE_S = 1.0
 
-Sources = Annotated[
-    list[Path],
-    typer.Argument(
-        metavar="SOURCE...",
-        help="A trace, a recording or a workload. Several, or a folder, are one job's ranks.",
-    ),
-]
+_SOURCES = typer.Argument(
+    metavar="SOURCE...",
+    help="A trace, a recording or a workload. Several, or a folder, are one job's ranks.",
+)
+Sources = Annotated[list[Path], _SOURCES]
+OptionalSources = Annotated[list[Path] | None, _SOURCES]
 Range = Annotated[
     str | None,
     typer.Option(
@@ -44,7 +46,23 @@ Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Read the ranks on this Dask cluster, or on `local`."),
 ]
+Html = Annotated[
+    Path | None, typer.Option(metavar="F", help="Also write a report: one page that works offline.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def print_result(
+    result: "Result", *, as_json: bool, full: bool = False, html: Path | None = None
+) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        result.show(full=full)
+    if html is not None:
+        from overlace.report.terminal import printable
+
+        typer.echo(f"Wrote {printable(str(html))}.", err=True)
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -32,24 +32,28 @@ def command(
     markdown: Annotated[
         bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
     ] = False,
+    cluster: common.Cluster = None,
+    html: common.Html = None,
     json: common.Json = False,
 ) -> None:
     """Show what differs between two runs, and whether it is more than noise."""
     from overlace.report.comparison_markdown import comparison_markdown
-    from overlace.report.comparison_screen import show_comparison
-    from overlace.report.terminal import make_console
 
     if markdown and json:
         raise OverlaceError("--markdown and --json both print the result. Choose one.")
     with common.showing_progress():
         result = overlace.compare(
-            before, after, changes=change or [], range=range, fail_above=fail_above
+            before,
+            after,
+            changes=change or [],
+            range=range,
+            fail_above=fail_above,
+            cluster=cluster,
+            html=html,
         )
-    if json:
-        common.print_json(result.to_dict())
-    elif markdown:
+    if markdown:
         typer.echo(comparison_markdown(result))
     else:
-        show_comparison(make_console(), result)
+        common.print_result(result, as_json=json, html=html)
     if result.failed:
         raise typer.Exit(1)

@@ -13,11 +13,6 @@ def command(
     json: common.Json = False,
 ) -> None:
     """List the known GPUs, or show one's figures."""
-    from overlace.report.device_list import show_devices
-    from overlace.report.terminal import make_console
 
     result = overlace.devices(name)
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        show_devices(make_console(), result)
+    common.print_result(result, as_json=json)

@@ -25,11 +25,7 @@ def command(
     json: common.Json = False,
 ) -> None:
     """Convert a trace for Perfetto, Vampir, ParaProf or a data frame library."""
-    from overlace.report.terminal import printable
 
     with common.showing_progress():
         result = overlace.export(*sources, to=to, output=output, force=force)
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        typer.echo("\n".join(map(printable, result.summary)))
+    common.print_result(result, as_json=json)

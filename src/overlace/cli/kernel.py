@@ -54,11 +54,10 @@ def command(
         int | None, _option("--shared-bytes", "N", "CUDA: a block's dynamic shared memory.")
     ] = None,
     full: Annotated[bool, typer.Option("--full", help="Explain every kernel.")] = False,
+    html: common.Html = None,
     json: common.Json = False,
 ) -> None:
     """Predict each kernel's time, limiter, power and best block size."""
-    from overlace.report.kernel_screen import show_kernels
-    from overlace.report.terminal import make_console
 
     with common.showing_progress():
         result = overlace.kernel(
@@ -72,8 +71,6 @@ def command(
             trips=trips,
             defines=define,
             shared_bytes=shared_bytes,
+            html=html,
         )
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        show_kernels(make_console(), result, full=full)
+    common.print_result(result, as_json=json, full=full, html=html)

@@ -48,8 +48,6 @@ def command(
     json: common.Json = False,
 ) -> None:
     """Choose, generate and run balanced kernels for an irregular loop."""
-    from overlace.report.nested_screen import show_nested
-    from overlace.report.terminal import make_console
 
     with common.showing_progress():
         result = overlace.nested(
@@ -63,7 +61,4 @@ def command(
             emit=emit,
             tune=tune,
         )
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        show_nested(make_console(), result)
+    common.print_result(result, as_json=json)

@@ -32,11 +32,10 @@ def command(
         typer.Option(metavar="F", help="Write the predicted timeline, for analyze or Perfetto."),
     ] = None,
     cluster: common.Cluster = None,
+    html: common.Html = None,
     json: common.Json = False,
 ) -> None:
     """Predict the step and the span after some changes."""
-    from overlace.report.prediction_screen import show_prediction
-    from overlace.report.terminal import make_console
 
     with common.showing_progress():
         result = overlace.predict(
@@ -49,8 +48,6 @@ def command(
             share_gpu=share_gpu,
             mps=mps,
             save=save,
+            html=html,
         )
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        show_prediction(make_console(), result)
+    common.print_result(result, as_json=json, html=html)

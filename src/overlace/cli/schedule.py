@@ -40,11 +40,10 @@ def command(
     ] = False,
     backend: Annotated[str | None, _option("B", "cuda or opencl, for --run.")] = None,
     full: Annotated[bool, typer.Option("--full", help="Print every launch and round.")] = False,
+    html: common.Html = None,
     json: common.Json = False,
 ) -> None:
     """Find the best launch order, streams and clocks, for time or energy."""
-    from overlace.report.schedule_screen import show_schedule
-    from overlace.report.terminal import make_console
 
     with common.showing_progress():
         result = overlace.schedule(
@@ -62,8 +61,6 @@ def command(
             emit=emit,
             run=run,
             backend=backend,
+            html=html,
         )
-    if json:
-        common.print_json(result.to_dict())
-    else:
-        show_schedule(make_console(), result, full=full)
+    common.print_result(result, as_json=json, full=full, html=html)

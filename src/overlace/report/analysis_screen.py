@@ -50,7 +50,7 @@ _LESS_AND_LESS = (
 )
 
 
-def show_analysis(console: Console, result: Analysis, *, full: bool = False) -> None:
+def show_analysis(console: Console, result: Analysis, full: bool = False) -> None:
     for detail in (_EVERYTHING,) if full else _LESS_AND_LESS:
         parts = list(_screen(result, detail))
         height = sum(
@@ -62,7 +62,7 @@ def show_analysis(console: Console, result: Analysis, *, full: bool = False) -> 
 
 
 def _screen(result: Analysis, detail: _Detail) -> Iterator[RenderableType]:
-    yield plain(_heading(result), "bold")
+    yield plain(" · ".join(heading_parts(result)), "bold")
     yield ""
     yield plain(result.verdict)
     if result.devices.is_empty():
@@ -90,11 +90,11 @@ def _screen(result: Analysis, detail: _Detail) -> Iterator[RenderableType]:
     yield from _footer(result, detail)
 
 
-def _heading(result: Analysis) -> str:
+def heading_parts(result: Analysis) -> list[str]:
     gpus = result.devices.group_by("name", maintain_order=True).len().rows()
     parts = [result.source, result.profiler]
     parts += [name if count == 1 else f"{count} x {name}" for name, count in gpus]
-    return " · ".join([*parts, *([counted(result.steps.count, "step")] if result.steps else [])])
+    return [*parts, *([counted(result.steps.count, "step")] if result.steps else [])]
 
 
 def _time_lines(result: Analysis) -> Iterator[RenderableType]:

@@ -8,25 +8,16 @@ from rich.table import Table
 
 from overlace.report.results import Analysis
 from overlace.report.terminal import table
-from overlace.units import SECOND, format_bytes, format_flops, format_ns, format_share
+from overlace.report.words import IDLE_CAUSES, NO_OVERLAP_CAUSES, PARTS
+from overlace.units import (
+    SECOND,
+    format_bytes,
+    format_flops,
+    format_joules,
+    format_ns,
+    format_share,
+)
 
-_CAUSES = {
-    "host_late": "the host launches late",
-    "blocking_call": "blocking calls",
-    "other_stream": "waits for another stream",
-    "queued_gap": "gaps between queued work",
-    "unexplained": "unexplained stalls",
-}
-_NO_OVERLAP = {
-    "host_late": "late launches",
-    "synchronisation": "synchronisations",
-    "default_stream": "the default stream",
-    "pageable_memory": "pageable memory",
-    "event_wait": "event waits",
-    "copy_engine": "a busy copy engine",
-    "no_room": "no room on the SMs",
-}
-_PATH_PARTS = {"compute": "kernels", "copy": "copies"}
 _WORTH_NAMING = 0.03
 
 
@@ -49,17 +40,17 @@ def _shares(frame: pl.DataFrame, column: str, words: dict[str, str]) -> str:
 
 
 def idle_shares(result: Analysis) -> str:
-    return _shares(result.idle, _time_column(result), _CAUSES)
+    return _shares(result.idle, _time_column(result), IDLE_CAUSES)
 
 
 def path_shares(result: Analysis) -> str:
-    return _shares(result.critical_path, _time_column(result), _PATH_PARTS)
+    return _shares(result.critical_path, _time_column(result), PARTS)
 
 
 def _no_overlap_rows(result: Analysis) -> list[tuple[str, int]]:
     rows = result.no_overlap.select("cause", "limit", _time_column(result)).rows()
     named = [
-        (_NO_OVERLAP[cause] + f" ({limit})".replace("_", " ") * bool(limit), ns)
+        (NO_OVERLAP_CAUSES[cause] + f" ({limit})".replace("_", " ") * bool(limit), ns)
         for cause, limit, ns in rows
         if ns
     ]
@@ -104,8 +95,10 @@ def energy(result: Analysis, count: int) -> str:
         return ""
     power_w = (measured["energy_j"] / measured["span_ns"].clip(1) * SECOND).sum()
     most = result.ranges.drop_nulls("energy_j").sort("energy_j", "name", descending=[True, False])
-    parts = [f"{name} {used_j:,.1f} J" for name, used_j in most.select("name", "energy_j").rows()]
-    whole = f"{measured['energy_j'].sum():,.1f} J at {power_w:,.0f} W"
+    parts = [
+        f"{name} {format_joules(used_j)}" for name, used_j in most.select("name", "energy_j").rows()
+    ]
+    whole = f"{format_joules(float(measured['energy_j'].sum()))} at {power_w:,.0f} W"
     return whole + f": {', '.join(parts[:count])}" * bool(parts)
 
 
@@ -185,8 +178,8 @@ def everything(result: Analysis, count: int) -> Iterator[Table]:
     column = _time_column(result)
     yield _devices(result)
     for title, frame, words in (
-        ("Idle because", result.idle, _CAUSES),
-        ("Critical path", result.critical_path, _PATH_PARTS),
+        ("Idle because", result.idle, IDLE_CAUSES),
+        ("Critical path", result.critical_path, PARTS),
     ):
         rows = (
             frame.select(pl.nth(0), column).filter(pl.col(column) > 0).sort(column, descending=True)
@@ -205,7 +198,7 @@ def everything(result: Analysis, count: int) -> Iterator[Table]:
         )
     if (by_energy := result.ranges.drop_nulls("energy_j")).height:
         most = by_energy.sort("energy_j", descending=True).select("name", "energy_j").head(count)
-        yield table(["Range", "energy in all"], ((n, f"{j:,.2f} J") for n, j in most.rows()))
+        yield table(["Range", "energy in all"], ((n, format_joules(j)) for n, j in most.rows()))
     yield from filter(None, (ranges(result, count), kernels(result, count)))
     if result.attribution is not None:
         yield attribution(result, 5 * count)

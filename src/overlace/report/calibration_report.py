@@ -16,6 +16,8 @@ from overlace.units import counted, format_bytes, format_flops, format_ns
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Calibration(Result):
+    screen_view = "calibration_report:show_calibration"
+
     device: Device
     file: str
     backend: str
@@ -29,7 +31,7 @@ class Calibration(Result):
         return {**result.pop("device"), **result}
 
 
-def show_calibration(console: Console, result: Calibration) -> None:
+def show_calibration(console: Console, result: Calibration, full: bool = False) -> None:
     device = result.device
     is_cpu = device.architecture == "cpu"
     heading = (

@@ -11,12 +11,16 @@ from overlace.analysis.differences import (
     RANGE_CHANGES,
     TIME_CHANGES,
 )
-from overlace.report.result import Result
+from overlace.analysis.step_summary import StepSummary
+from overlace.report.result import PagedResult
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Comparison(Result):
+class Comparison(PagedResult):
     """What differs between two runs. docs/comparing.md describes each field."""
+
+    screen_view = "comparison_screen:show_comparison"
+    page_view = "html.trace_pages:comparison_page"
 
     before_source: str
     after_source: str
@@ -57,3 +61,9 @@ class Comparison(Result):
     requires: list[str] = field(default_factory=list)
     is_as_predicted: bool | None = None
     notes: list[str]
+    _steps: tuple[StepSummary | None, ...] = field(default=(), repr=False)
+
+    @property
+    def step_summaries(self) -> tuple[StepSummary | None, ...]:
+        """Of the run before and the run after."""
+        return self._steps

@@ -13,7 +13,7 @@ _SCREEN_LINES = 39  # The shell's prompt takes the last.
 _ROWS_AND_NOTES = ((6, 3), (5, 2), (4, 2), (3, 2), (3, 1), (2, 1), (1, 1), (1, 0))
 
 
-def show_comparison(console: Console, result: Comparison) -> None:
+def show_comparison(console: Console, result: Comparison, full: bool = False) -> None:
     for row_count, note_count in _ROWS_AND_NOTES:
         parts = list(_screen(result, row_count, note_count))
         if len(lines_of(console, parts)) <= _SCREEN_LINES:

@@ -9,15 +9,14 @@ import polars as pl
 from overlace.analysis.comparison_verdict import format_count, inner_ranges
 from overlace.report.comparison_report import Comparison
 from overlace.report.terminal import with_range
+from overlace.report.words import IDLE_CAUSES
 from overlace.units import format_ns, format_share
 
-_PARTS = {"compute": "kernels", "copy": "exposed copies", "communication": "exposed communication"}
-_CAUSES = {
-    "host_late": "idle: the host launches late",
-    "blocking_call": "idle: blocking calls",
-    "other_stream": "idle: waits for another stream",
-    "queued_gap": "idle: gaps between queued work",
-    "unexplained": "idle: unexplained stalls",
+TIME_WORDS = {
+    "compute": "kernels",
+    "copy": "exposed copies",
+    "communication": "exposed communication",
+    **{cause: f"idle: {words}" for cause, words in IDLE_CAUSES.items()},
 }
 _WORTH_A_ROW = 0.03  # Of the difference, or of the noise where that is larger.
 
@@ -62,7 +61,7 @@ def tables(result: Comparison, count: int) -> Iterator[Rows]:
     yield _totals(result)
     parts = result.parts.filter(pl.col("name") != "idle")
     explanations = [
-        _times(result, "GPU time", pl.concat([parts, result.idle]), count + 2, _PARTS | _CAUSES),
+        _times(result, "GPU time", pl.concat([parts, result.idle]), count + 2, TIME_WORDS),
         _kernels(result, count),
     ]
     if result.outcome != "same":  # Their noise is unknown, so only a real difference is split.

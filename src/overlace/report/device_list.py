@@ -13,11 +13,13 @@ from overlace.units import format_bytes
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DeviceList(Result):
+    screen_view = "device_list:show_devices"
+
     devices: list[Device]
     notes: list[str] = field(default_factory=list)
 
 
-def show_devices(console: Console, result: DeviceList) -> None:
+def show_devices(console: Console, result: DeviceList, full: bool = False) -> None:
     if len(result.devices) == 1:
         (device,) = result.devices
         rows = [

@@ -17,6 +17,8 @@ _HOW_TO_OPEN = {
 class Export(Result):
     """What was written. It serves as a path."""
 
+    screen_view = "terminal:show_summary"
+
     path: str
     format: str
     size_bytes: int

@@ -4,18 +4,23 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from overlace.report.result import Result
+from overlace.report.result import PagedResult
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class KernelReport(Result):
+class KernelReport(PagedResult):
     """Each kernel's time and limits. docs/tuning-a-kernel.md describes each field."""
+
+    screen_view = "kernel_screen:show_kernels"
+    page_view = "html.model_pages:kernel_page"
 
     source: str
     origin: str
     device: str
     clock_mhz: float
     memory_clock_mhz: float | None
+    peak_bytes_per_s: float
+    peak_flops: dict[str, float]  # By precision, at these clocks.
     kernels: pl.DataFrame
     missing_counts: list[str]
     ncu_command: str | None  # Collects all that the model wants, where something is missing.

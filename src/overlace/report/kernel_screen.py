@@ -33,7 +33,7 @@ _OCCUPANCY_LIMITS = {
 }
 
 
-def show_kernels(console: Console, result: KernelReport, *, full: bool = False) -> None:
+def show_kernels(console: Console, result: KernelReport, full: bool = False) -> None:
     show(console, _screen(result, full))
 
 

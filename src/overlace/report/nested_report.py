@@ -43,6 +43,8 @@ class StrategyTime:
 class Nested(Result):
     """A nested loop's strategy, why it was chosen, and the plan that runs it again."""
 
+    screen_view = "nested_screen:show_nested"
+
     algorithm: str
     source: str
     backend: str  # The language of the kernels.

@@ -15,7 +15,7 @@ from overlace.units import counted, format_ns, format_share
 _NAMED = 3
 
 
-def show_nested(console: Console, result: Nested) -> None:
+def show_nested(console: Console, result: Nested, full: bool = False) -> None:
     show(console, _screen(result))
 
 

@@ -6,10 +6,10 @@ from rich.console import Console, RenderableType
 
 from overlace.report.results import Prediction
 from overlace.report.terminal import hanging, plain, show, table, with_range
-from overlace.units import format_ns, format_share
+from overlace.units import format_joules, format_ns, format_share
 
 
-def show_prediction(console: Console, result: Prediction) -> None:
+def show_prediction(console: Console, result: Prediction, full: bool = False) -> None:
     show(console, _screen(result))
 
 
@@ -32,8 +32,8 @@ def _screen(result: Prediction) -> Iterator[RenderableType]:
             rows.append(
                 [
                     "Energy",
-                    f"{result.baseline_energy_j:.3g} J",
-                    f"{result.energy_j:.3g} J",
+                    format_joules(result.baseline_energy_j),
+                    format_joules(result.energy_j),
                     "modelled",
                 ]
             )
@@ -55,12 +55,13 @@ def _screen(result: Prediction) -> Iterator[RenderableType]:
 
 
 def _row(name: str, before_ns: int, after_ns: int, low_ns: int, high_ns: int) -> list[str]:
+    times = format_ns(before_ns), with_range(after_ns, low_ns, high_ns)
+    return [name, *times, outcome_of(before_ns, after_ns)]
+
+
+def outcome_of(before_ns: int, after_ns: int) -> str:
     if not after_ns:
-        outcome = "no device work is left"
-    elif after_ns > 1.005 * before_ns:
-        outcome = f"a loss: {after_ns / max(before_ns, 1):.2f}x as long"
-    elif after_ns > 0.995 * before_ns:
-        outcome = "no change"
-    else:
-        outcome = f"{before_ns / after_ns:.2f}x as fast"
-    return [name, format_ns(before_ns), with_range(after_ns, low_ns, high_ns), outcome]
+        return "no device work is left"
+    if after_ns > 1.005 * before_ns:
+        return f"a loss: {after_ns / max(before_ns, 1):.2f}x as long"
+    return "no change" if after_ns > 0.995 * before_ns else f"{before_ns / after_ns:.2f}x as fast"

@@ -7,9 +7,9 @@ from rich.table import Table
 
 from overlace.report.results import Analysis
 from overlace.report.terminal import table
+from overlace.report.words import PARTS
 from overlace.units import format_bytes, format_ns
 
-_WORDS = {"compute": "kernels", "copy": "copies"}
 _NOTABLE = 0.03
 
 
@@ -49,7 +49,7 @@ def spreads(result: Analysis) -> str:
     )
     rows.sort(key=lambda row: row["min_ns"] - row["max_ns"])
     return "; ".join(
-        f"{_WORDS.get(row['figure'], row['figure'])} {format_ns(row['min_ns'])} to "
+        f"{PARTS.get(row['figure'], row['figure'])} {format_ns(row['min_ns'])} to "
         f"{format_ns(row['max_ns'])} (rank {row['max_rank']})"
         for row in rows[:2]
         if row["max_ns"] - row["min_ns"] > _NOTABLE * _whole_ns(result)
@@ -62,7 +62,7 @@ def everything(result: Analysis) -> Iterator[Table]:
             ["Over ranks", "least (rank)", "median", "most (rank)"],
             (
                 (
-                    _WORDS.get(name, name),
+                    PARTS.get(name, name),
                     f"{format_ns(low)} ({a})",
                     format_ns(middle),
                     f"{format_ns(high)} ({b})",

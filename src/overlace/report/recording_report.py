@@ -11,6 +11,8 @@ from overlace.units import counted
 class Recording(Result):
     """A recording's folder, and how its program ended. It serves as a path."""
 
+    screen_view = "terminal:show_summary"
+
     path: str
     method: str
     status: int  # The program's exit status, or minus the signal that ended it.

@@ -17,12 +17,15 @@ from overlace.analysis.range_table import RANGE_TOTALS
 from overlace.analysis.ranks import COLLECTIVES, RANKS, SPREAD, Straggler
 from overlace.analysis.rates import RATES
 from overlace.analysis.step_summary import StepSummary
-from overlace.report.result import Result as Result
+from overlace.report.result import PagedResult
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Analysis(Result):
+class Analysis(PagedResult):
     """Where the time went, and what to do about it. docs/reference.md describes each field."""
+
+    screen_view = "analysis_screen:show_analysis"
+    page_view = "html.trace_pages:analysis_page"
 
     source: str
     profiler: str
@@ -54,8 +57,11 @@ class Analysis(Result):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Prediction(Result):
+class Prediction(PagedResult):
     """The span and the step after some changes. The baseline is the simulated, unchanged run."""
+
+    screen_view = "prediction_screen:show_prediction"
+    page_view = "html.trace_pages:prediction_page"
 
     source: str
     changes: list[str]

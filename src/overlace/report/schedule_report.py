@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from overlace.report.result import Result
+from overlace.report.result import PagedResult
 from overlace.scheduling.clocks import FrontPoint
 from overlace.scheduling.symbiotic import Round
 
@@ -19,8 +19,11 @@ class Measured:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Schedule(Result):
+class Schedule(PagedResult):
     """A launch order, its streams and its clocks. docs/scheduling.md describes each field."""
+
+    screen_view = "schedule_screen:show_schedule"
+    page_view = "html.model_pages:schedule_page"
 
     source: str
     device: str

@@ -6,12 +6,12 @@ from rich.console import Console, RenderableType
 
 from overlace.report.schedule_report import Schedule
 from overlace.report.terminal import hanging, plain, show, table, with_range
-from overlace.units import counted, format_ns
+from overlace.units import counted, format_joules, format_ns
 
 _LISTED = 12
 
 
-def show_schedule(console: Console, result: Schedule, *, full: bool = False) -> None:
+def show_schedule(console: Console, result: Schedule, full: bool = False) -> None:
     show(console, _screen(result, None if full else _LISTED))
 
 
@@ -32,7 +32,12 @@ def _screen(result: Schedule, listed: int | None) -> Iterator[RenderableType]:
         yield from _rest(len(result.rounds), listed, "round", "rounds")
     if len(result.front) > 1:
         points = [
-            (p.clock, format_ns(p.predicted_ns), _joules(p.energy_j), f"{p.peak_power_w:.0f} W")
+            (
+                p.clock,
+                format_ns(p.predicted_ns),
+                format_joules(p.energy_j),
+                f"{p.peak_power_w:.0f} W",
+            )
             for p in result.front
         ]
         yield from (_compact(["Front, MHz", "time", "energy", "peak"], points), "")
@@ -44,14 +49,14 @@ def _figures(result: Schedule) -> RenderableType:
     planned = with_range(result.predicted_ns, result.low_ns, result.high_ns)
     header = ["", "predicted", "energy"]
     rows = [
-        ["Plan", planned, _joules(result.energy_j)],
-        ["As given", format_ns(result.given_ns), _joules(result.given_energy_j)],
-        ["Serial", format_ns(result.serial_ns), _joules(result.serial_energy_j)],
+        ["Plan", planned, format_joules(result.energy_j)],
+        ["As given", format_ns(result.given_ns), format_joules(result.given_energy_j)],
+        ["Serial", format_ns(result.serial_ns), format_joules(result.serial_energy_j)],
         [f"Bound ({result.bound_by})", format_ns(result.lower_bound_ns), ""],
     ]
     if run := result.run:
         header += ["measured", "energy"]
-        rows[0] += [format_ns(run.measured_ns), _joules(run.energy_j)]
+        rows[0] += [format_ns(run.measured_ns), format_joules(run.energy_j)]
         rows[2] += [format_ns(run.serial_measured_ns)]
     return _compact(header, rows)
 
@@ -68,12 +73,3 @@ def _rest(count: int, listed: int | None, singular: str, plural: str) -> Iterato
         more = counted(count - listed, f"more {singular}", f"more {plural}")
         yield plain(f"And {more}; --full lists them.", "dim")
     yield ""
-
-
-def _joules(energy_j: float | None) -> str:
-    if energy_j is None:
-        return "unknown"
-    units = ("kJ", 1e3), ("J", 1), ("mJ", 1e-3)
-    unit, size_j = next((one for one in units if energy_j >= 0.9995 * one[1]), ("µJ", 1e-6))
-    value = energy_j / size_j
-    return f"{value:.{(value < 99.95) + (value < 9.995)}f} {unit}"

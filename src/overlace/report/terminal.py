@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.measure import Measurement
@@ -92,6 +93,10 @@ def show(console: Console, parts: Iterable[RenderableType]) -> None:
     """Print without the padding that tables leave at the ends of lines."""
     for line in lines_of(console, parts):
         console.print(line, soft_wrap=True)
+
+
+def show_summary(console: Console, result: Any, full: bool = False) -> None:
+    show(console, (Text(printable(line), no_wrap=True) for line in result.summary))
 
 
 def lines_of(console: Console, parts: Iterable[RenderableType]) -> list[Text]:

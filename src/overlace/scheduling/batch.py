@@ -76,6 +76,7 @@ class Batches:
         calls["wait"] = calls["own_wait"] = np.arange(order.size)
         calls["wait_end"] = calls["wait"] + self._blocks_the_host[order.ravel()]
         calls["queue_op"] = calls["after"] = calls["waiter"] = NONE
+        calls["arrives_at"] = calls["awaits"] = NONE
         calls["submit_ns"] = calls["end_ns"] = layout.UNKNOWN
         return calls
 

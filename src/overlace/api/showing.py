@@ -1,0 +1,34 @@
+"""The timelines that a page shows."""
+
+from collections.abc import Mapping
+
+from overlace.advice.forecast import Forecaster
+from overlace.api.job import Job
+from overlace.program.changes.spelling import parse_changes
+from overlace.report.result import Shown
+
+
+def recorded(job: Job, rank: int | None) -> list[Shown]:
+    if not job.working:
+        return []
+    place = next((p for p in job.working if job.ranks[p].rank == rank), job.working[0])
+    study = job.study_of(place)
+    label = "Recorded" if not study.program.knows_dependencies else "Simulated"
+    label += f", rank {job.ranks[place].rank}" * (len(job.ranks) > 1)
+    return [Shown(key="recorded", label=label, timeline=study.timeline)]
+
+
+def with_predictions(
+    job: Job, rank: int | None, forecaster: Forecaster, labels: Mapping[str, str]
+) -> list[Shown]:
+    """`labels` has each change's spelling."""
+    predicted = (
+        Shown(
+            key=change,
+            label=f"Predicted: {label}",
+            timeline=forecaster.likely(parse_changes([change])),
+            rank=rank,
+        )
+        for change, label in labels.items()
+    )
+    return [*recorded(job, rank), *predicted]

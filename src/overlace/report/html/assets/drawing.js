@@ -1,0 +1,189 @@
+// Draws timelines on a canvas. Times are nanoseconds from each scene's own step.
+const KINDS = {
+  range: { words: "range" },
+  call: { words: "call" },
+  wait: { words: "waiting call", hatch: "/" },
+  host: { words: "host" },
+  kernel: { words: "kernel" },
+  copy: { words: "copy" },
+  communication: { words: "communication", hatch: "|" },
+  host_late: { words: "idle: the host launches late", hatch: "/" },
+  blocking_call: { words: "idle: blocking calls", hatch: "\\" },
+  other_stream: { words: "idle: waits for another stream", hatch: "|" },
+  queued_gap: { words: "gaps between queued work" },
+  unexplained: { words: "unexplained stalls", hatch: "\\" },
+  level: { words: "SM occupancy, from launch shapes" },
+};
+const ROW = 19, AXIS = 24, HEADING = 26;
+
+function formatTime(ns, digits = 3) {
+  const units = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
+  const [unit, size] = units.find(([, size]) => Math.abs(ns) >= size) ?? units[3];
+  return ns ? `${Number((ns / size).toPrecision(digits))} ${unit}` : "0";
+}
+
+// A canvas cannot read light-dark(), so the browser resolves it on an element.
+function themeColour(name) {
+  const probe = document.body.appendChild(document.createElement("i"));
+  probe.style.color = `var(--${name})`;
+  const colour = getComputedStyle(probe).color;
+  probe.remove();
+  return colour;
+}
+
+function paintOf(kind) {
+  const colour = themeColour(kind), tile = document.createElement("canvas");
+  const [red, green, blue] = colour.match(/[\d.]+/g).map(Number);
+  const ink = 0.3 * red + 0.59 * green + 0.11 * blue > 125 ? "#101418" : "#ffffff";
+  tile.width = tile.height = 8;
+  const pen = tile.getContext("2d");
+  pen.fillStyle = colour;
+  pen.fillRect(0, 0, 8, 8);
+  const line = { "/": [0, 8, 8, 0], "\\": [0, 0, 8, 8], "|": [4, 0, 4, 8] }[KINDS[kind].hatch];
+  if (!line) return { fill: colour, ink };
+  pen.strokeStyle = ink === "#ffffff" ? "#00000045" : "#ffffff60";
+  pen.moveTo(line[0], line[1]);
+  pen.lineTo(line[2], line[3]);
+  pen.stroke();
+  return { fill: pen.createPattern(tile, "repeat"), ink };
+}
+
+function readTheme() {
+  const theme = Object.fromEntries(["page", "panel", "line", "text", "muted"].map(n => [n, themeColour(n)]));
+  theme.paints = Object.fromEntries(Object.keys(KINDS).map(kind => [kind, paintOf(kind)]));
+  return theme;
+}
+
+const kindOf = (row, index) => row.kind[row.kind.length > 1 ? index : 0];
+
+// The first event of a row that may reach past a time.
+function firstVisible(row, ns) {
+  let low = 0, high = row.start.length;
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (row.start[middle] < ns) low = middle + 1;
+    else high = middle;
+  }
+  return Math.max(low - 1, 0);
+}
+
+function drawAxis(pen, view) {
+  const rough = (view.to - view.from) / Math.max((view.width - view.left) / 110, 2);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find(factor => power * factor >= rough);
+  pen.textAlign = "center";
+  for (let tick = Math.ceil(view.from / step); tick * step <= view.to; tick++) {
+    const x = Math.round(view.x(tick * step));
+    pen.fillStyle = view.theme.line;
+    pen.fillRect(x, AXIS - 5, 1, view.height);
+    pen.fillStyle = view.theme.muted;
+    if (x < view.width - 24) pen.fillText(formatTime(tick * step, 10), x, AXIS / 2 - 1);
+  }
+  pen.textAlign = "left";
+}
+
+function drawRow(pen, view, { scene, row, top }) {
+  let drawnUntil = -1;
+  for (let index = firstVisible(row, view.from); index < row.start.length; index++) {
+    if (row.start[index] > view.to) break;
+    const left = Math.max(view.x(row.start[index]), view.left - 2);
+    const right = Math.min(view.x(row.start[index] + row.time[index]), view.width + 2);
+    const isMatch = view.isMatch(scene, row, index);
+    // Of the events within one pixel only the first is drawn, unless it is searched for.
+    if (right < view.left || (right < drawnUntil && !isMatch)) continue;
+    const width = Math.max(right - left - (right - left > 4), 0.75), paint = view.theme.paints[kindOf(row, index)];
+    const height = row.level ? Math.max((ROW - 2) * row.level[index] / 100, 1) : ROW - 2;
+    drawnUntil = left + Math.max(width, 0.75);
+    pen.globalAlpha = view.query && !isMatch ? 0.18 : 1;
+    pen.fillStyle = paint.fill;
+    pen.fillRect(left, top + ROW - 1 - height, isMatch ? Math.max(width, 2) : width, height);
+    if (row.critical?.[index]) {
+      pen.fillStyle = view.theme.text;
+      pen.fillRect(left, top + ROW - 3, width, 2);
+    }
+    if (width > 30 && !row.level) {
+      const name = scene.texts[row.name[index]], room = Math.floor((width - 8) / 6.1);
+      pen.fillStyle = paint.ink;
+      pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, left + 4, top + ROW / 2, width - 6);
+    }
+  }
+  pen.globalAlpha = 1;
+}
+
+// Veils what lies outside the step, and marks where the first scene's step ends.
+function drawEdges(pen, view, { scene, top, bottom }) {
+  const start = view.x(0), end = view.x(scene.length), first = view.scenes[0], before = view.x(first.length);
+  pen.fillStyle = view.theme.page;
+  pen.globalAlpha = 0.68;
+  if (start > view.left) pen.fillRect(view.left, top + HEADING, start - view.left, bottom - top - HEADING);
+  if (end < view.width) pen.fillRect(Math.max(end, view.left), top + HEADING, view.width, bottom - top - HEADING);
+  pen.globalAlpha = 1;
+  pen.fillStyle = view.theme.text;
+  for (const x of [start, end]) pen.fillRect(x - 0.75, top + HEADING - 3, 1.5, bottom - top - HEADING + 3);
+  if (scene === first) return;
+  for (let y = top + HEADING; y < bottom; y += 7) pen.fillRect(before - 0.5, y, 1, 4);
+  const low = Math.max(Math.min(end, before), view.left), high = Math.min(Math.max(end, before), view.width);
+  const gained = first.length - scene.length, y = top + HEADING - 5;
+  if (high - low < 3) return;
+  pen.fillRect(low, y, high - low, 1.5);
+  const words = `${formatTime(Math.abs(gained))} ${gained > 0 ? "shorter" : "longer"}`;
+  const width = pen.measureText(words).width, x = Math.min((low + high - width) / 2, view.width - width - 4);
+  if (x > view.headingEnd + 8) pen.fillText(words, x, y - 8);
+}
+
+function drawHeading(pen, view, { scene, top }) {
+  pen.fillStyle = view.theme.panel;
+  pen.fillRect(0, top, view.width, HEADING - 3);
+  pen.font = "600 12.5px system-ui, sans-serif";
+  pen.fillStyle = view.theme.text;
+  const room = Math.max(Math.floor(view.width / 22), 12);
+  const label = scene.label.length > room ? `${scene.label.slice(0, room - 1)}…` : scene.label;
+  const words = `${label} · ${scene.step === null ? "span" : `step@${scene.step}`} · ${formatTime(scene.length)}`;
+  pen.fillText(words, 8, top + HEADING / 2 - 1);
+  view.headingEnd = 8 + pen.measureText(words).width;
+  pen.font = "11px system-ui, sans-serif";
+}
+
+// Outlines an event, and joins an operation to the call that launched it.
+function drawSelection(pen, view, { lane, index }) {
+  const { row, top } = lane, left = view.x(row.start[index]), right = view.x(row.start[index] + row.time[index]);
+  pen.strokeStyle = view.theme.text;
+  pen.lineWidth = 1.5;
+  pen.beginPath();
+  const from = Math.max(left, -5);
+  pen.rect(from - 1, top, Math.min(right, view.width + 5) - from + 2, ROW);
+  if (row.call?.[index] >= 0) {
+    const launched = row.launched[index];
+    const caller = view.lanes.find(other => other.scene === lane.scene && ["call", "wait"].includes(kindOf(other.row, 0))
+      && other.row.start[firstVisible(other.row, launched + 1)] === launched);
+    if (caller) {
+      pen.moveTo(view.x(launched), caller.top + ROW - 1);
+      pen.lineTo(left, top);
+    }
+  }
+  pen.stroke();
+}
+
+function drawTimeline(canvas, view) {
+  const scale = window.devicePixelRatio, pen = canvas.getContext("2d");
+  canvas.width = view.width * scale;
+  canvas.height = view.height * scale;
+  canvas.style.height = `${view.height}px`;
+  pen.scale(scale, scale);
+  pen.font = "11px system-ui, sans-serif";
+  pen.textBaseline = "middle";
+  drawAxis(pen, view);
+  for (const block of view.blocks) {
+    drawHeading(pen, view, block);
+    pen.save();
+    pen.beginPath();
+    pen.rect(view.left, block.top, view.width, view.height);
+    pen.clip();
+    view.lanes.filter(lane => lane.scene === block.scene).forEach(lane => drawRow(pen, view, lane));
+    drawEdges(pen, view, block);
+    if (view.selected?.lane.scene === block.scene) drawSelection(pen, view, view.selected);
+    pen.restore();
+  }
+  pen.fillStyle = view.theme.muted;
+  for (const { row, top } of view.lanes) pen.fillText(row.label, 8, top + ROW / 2, view.left - 12);
+}

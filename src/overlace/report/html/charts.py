@@ -1,0 +1,301 @@
+"""The page's charts, as Plotly's plain data."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from overlace.advice.ranking import Advice
+from overlace.analysis.step_summary import StepSummary
+from overlace.report.html.page import Chart
+from overlace.report.terminal import printable
+from overlace.units import format_joules, format_ns
+
+_MOST_POINTS = 5000
+_MOST_BARS = 16
+_LONGEST_LABEL = 34
+
+
+def _text(name: str, longest: int = 120) -> str:
+    """Plotly reads some HTML, and its own %{...}, in labels."""
+    short = name if len(name) <= longest else name[: longest - 1] + "…"
+    return html.escape(printable(short), quote=False).replace("%", "&#37;")
+
+
+def _unit(longest_ns: float) -> tuple[str, float]:
+    return next(
+        unit
+        for unit in (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0))
+        if longest_ns >= unit[1] or unit[1] == 1
+    )
+
+
+def _axes(x: str, y: str, **more: Any) -> dict[str, Any]:
+    axes = {"xaxis": {"title": {"text": x}}, "yaxis": {"title": {"text": y}}}
+    return {name: axes.get(name, {}) | more.pop(name, {}) for name in axes} | more
+
+
+def step_times(runs: Mapping[str, StepSummary | None]) -> list[Chart]:
+    known = {name: steps for name, steps in runs.items() if steps and len(steps.times_ns) > 1}
+    if not known:
+        return []
+    # A warm-up step can be a hundred times as long, and would flatten the others.
+    top_ns = max(min(max(s.times_ns), 3 * s.p90_ns) for s in known.values())
+    unit, unit_ns = _unit(top_ns)
+    data = []
+    for (name, steps), colour, dash in zip(
+        known.items(), ("@kernel", "@copy"), ("solid", "dash"), strict=False
+    ):
+        places = range(0, len(steps.times_ns), len(steps.times_ns) // _MOST_POINTS + 1)
+        times_ns = [steps.times_ns[k] for k in places]
+        symbols = [
+            "triangle-up" if t > top_ns else "circle-open" if k < steps.warmup_count else "circle"
+            for k, t in zip(places, times_ns, strict=True)
+        ]
+        data.append(
+            {
+                "name": name,
+                "x": list(places),
+                "y": [min(time_ns, top_ns) / unit_ns for time_ns in times_ns],
+                "text": list(map(format_ns, times_ns)),
+                "mode": "lines+markers" if len(times_ns) <= 200 else "lines",
+                "line": {"color": colour, "dash": dash},
+                "marker": {"symbol": symbols, "size": 7},
+                "hovertemplate": "step@%{x}: %{text}<extra></extra>",
+            }
+        )
+    layout = _axes(
+        "step", unit, yaxis={"range": [0, 1.08 * top_ns / unit_ns]}, showlegend=len(data) > 1
+    )
+    caption = "Open circles are warm-up. A triangle lies off the scale."
+    return [Chart(title="Step times", caption=caption, data=data, layout=layout)]
+
+
+def breakdown(devices: pl.DataFrame, scope: str) -> list[Chart]:
+    rows = devices.drop_nulls(f"{scope}idle_ns").head(_MOST_BARS)
+    if rows.is_empty():
+        return []
+    parts = {
+        ("kernels", "@kernel", ""): rows[f"{scope}compute_ns"],
+        ("exposed copies", "@copy", "/"): rows[f"{scope}copy_ns"] - rows[f"{scope}copy_hidden_ns"],
+        ("exposed communication", "@communication", "."): rows[f"{scope}communication_ns"]
+        - rows[f"{scope}communication_hidden_ns"],
+        ("idle", "@queued_gap", ""): rows[f"{scope}idle_ns"],
+    }
+    unit, unit_ns = _unit(max(sum(row) for row in zip(*parts.values(), strict=True)))
+    has_ranks = devices["rank"].n_unique() > 1
+    labels = [
+        f"rank {rank}, " * has_ranks + f"GPU {index}"
+        for rank, index in rows["rank", "index"].rows()
+    ]
+    data = [
+        {
+            "type": "bar",
+            "orientation": "h",
+            "name": name,
+            "y": labels,
+            "x": (times_ns / unit_ns).to_list(),
+            "hovertext": list(map(format_ns, times_ns)),
+            "hoverinfo": "name+text",
+            "width": 0.6 if rows.height > 2 else 0.35,
+            "marker": {"color": colour, "pattern": {"shape": pattern, "fillmode": "overlay"}},
+        }
+        for (name, colour, pattern), times_ns in parts.items()
+        if times_ns.sum()
+    ]
+    layout = _axes(unit, "", yaxis={"autorange": "reversed"}, barmode="stack", showlegend=True)
+    more = f" The first {_MOST_BARS} of {devices.height:,} GPUs." * (devices.height > _MOST_BARS)
+    caption = f"In {'a step' if scope else 'the span'}. Exposed is what no kernel hides.{more}"
+    return [Chart(title="GPU time", caption=caption, data=data, layout=layout)]
+
+
+def gain_curves(advice: Sequence[Advice], before_ns: int) -> list[Chart]:
+    charts = []
+    for one in (one for one in advice if len(one.curve) > 1):
+        keyword = one.change.partition("=")[0]
+        points = {
+            "x": [_text(point.change.partition("=")[2]) for point in one.curve],
+            "y": [before_ns / max(p.predicted_step_ns or p.predicted_ns, 1) for p in one.curve],
+            "mode": "lines+markers",
+            "line": {"color": "@kernel"},
+            "marker": {"size": [13 if p.change == one.change else 7 for p in one.curve]},
+            "hovertemplate": "%{x}: %{y:.2f}x<extra></extra>",
+        }
+        across = "chunks:streams" if keyword == "pipeline" else keyword
+        layout = _axes(
+            across, "times as fast", xaxis={"type": "category"}, yaxis={"rangemode": "tozero"}
+        )
+        caption = "The large point is the simplest that comes near the best."
+        charts.append(
+            Chart(title="Gain against streams", caption=caption, data=[points], layout=layout)
+        )
+    return charts
+
+
+def roofline(
+    points: pl.DataFrame, bytes_per_s: float | None, peaks: Mapping[str, float], caption: str
+) -> list[Chart]:
+    """`points` has name, flops_per_s, bytes_per_s, and a weight."""
+    points = points.filter(
+        pl.col("flops_per_s") > 0, pl.col("bytes_per_s") > 0, pl.col("flops_per_s").is_finite()
+    ).head(_MOST_POINTS)
+    if points.is_empty() or not bytes_per_s:
+        return []
+    intensity = (points["flops_per_s"] / points["bytes_per_s"]).to_numpy()
+    ridges = [peak / bytes_per_s for peak in peaks.values()]
+    low, high = min(*intensity, *ridges, np.inf) / 4, max(*intensity, *ridges, 0) * 4
+    data: list[dict[str, Any]] = [
+        {
+            "name": f"{name} peak",
+            "x": [low, peak / bytes_per_s, high],
+            "y": [low * bytes_per_s / 1e12, peak / 1e12, peak / 1e12],
+            "mode": "lines",
+            "line": {"color": "@muted", "dash": dash, "width": 1.5},
+            "hoverinfo": "name",
+        }
+        for (name, peak), dash in zip(
+            peaks.items(), ("solid", "dash", "dot", "dashdot"), strict=False
+        )
+    ]
+    weight = points["weight"].to_numpy()
+    data.append(
+        {
+            "x": intensity.tolist(),
+            "y": (points["flops_per_s"] / 1e12).to_list(),
+            "text": list(map(_text, points["name"])),
+            "mode": "markers",
+            "showlegend": False,
+            "marker": {
+                "color": "@kernel",
+                "size": (7 + 13 * np.sqrt(weight / max(weight.max(), 1))).tolist(),
+            },
+            "hovertemplate": "%{text}<br>%{y:.3r} TFLOP/s at %{x:.3r} FLOP/B<extra></extra>",
+        }
+    )
+    log = {"type": "log", "nticks": 6, "exponentformat": "none"}
+    layout = _axes("FLOP for each byte", "TFLOP/s", xaxis=log, yaxis=log, showlegend=True)
+    return [
+        Chart(
+            title="Roofline",
+            caption=f"{caption} Larger points take more time.",
+            data=data,
+            layout=layout,
+        )
+    ]
+
+
+def energy_front(front: pl.DataFrame, marked: Mapping[str, tuple[int, float]]) -> list[Chart]:
+    unit, unit_ns = _unit(max(time_ns for time_ns, _ in marked.values()))
+    hover = "%{text}<extra></extra>"
+    data: list[dict[str, Any]] = (
+        [
+            {
+                "name": "best at each clock",
+                "x": (front["predicted_ns"] / unit_ns).to_list(),
+                "y": front["energy_j"].to_list(),
+                "text": [
+                    f"{_text(c)} MHz: {format_ns(t)}, {format_joules(j)}"
+                    for c, t, j in front["clock", "predicted_ns", "energy_j"].rows()
+                ],
+                "mode": "lines+markers",
+                "line": {"color": "@muted"},
+                "hovertemplate": hover,
+            }
+        ]
+        if front.height > 1
+        else []
+    )
+    styles = (("star", "@kernel"), ("square-open", "@copy"), ("diamond-open", "@communication"))
+    for (name, (time_ns, energy_j)), (symbol, colour) in zip(marked.items(), styles, strict=False):
+        text = f"{name}: {format_ns(time_ns)}, {format_joules(energy_j)}"
+        marker = {
+            "symbol": symbol,
+            "color": colour,
+            "size": 14,
+            "line": {"width": 2, "color": colour},
+        }
+        point = {"x": [time_ns / unit_ns], "y": [energy_j], "text": [text]}
+        data.append(
+            {"name": name, "mode": "markers", "marker": marker, "hovertemplate": hover} | point
+        )
+    layout = _axes(unit, "J", yaxis={"exponentformat": "SI"}, showlegend=True)
+    return [
+        Chart(
+            title="Time against energy",
+            caption="Modelled. Down and left is better.",
+            data=data,
+            layout=layout,
+        )
+    ]
+
+
+def rank_heat_map(ranks: pl.DataFrame, titles: Mapping[str, str]) -> list[Chart]:
+    """Each figure's excess over its least, so that the rank which differs stands out."""
+    figures = [name for name in titles if ranks[name].max()]
+    if ranks.height < 2 or not figures:
+        return []
+    shown = ranks.gather_every(ranks.height // _MOST_POINTS + 1)
+    excess = shown.select(pl.col(figures) - pl.col(figures).min())
+    unit, unit_ns = _unit(
+        excess.max_horizontal().to_numpy().max() if excess.max_horizontal().count() else 0
+    )
+    heat = {
+        "type": "heatmap",
+        "x": [str(rank) for rank in shown["rank"]],
+        "y": [titles[name] for name in figures],
+        "z": [(column / unit_ns).to_list() for column in excess],
+        "text": [["" if ns is None else format_ns(ns) for ns in shown[name]] for name in figures],
+        "colorscale": "Cividis",
+        "xgap": int(shown.height <= 64),
+        "ygap": 1,
+        "colorbar": {"title": {"text": unit}, "thickness": 10},
+        "hovertemplate": "rank %{x}, %{y}: %{text}<extra></extra>",
+    }
+    layout = _axes(
+        "rank",
+        "",
+        xaxis={"type": "category", "showgrid": False},
+        yaxis={"autorange": "reversed", "showgrid": False},
+    )
+    return [
+        Chart(
+            title="Ranks",
+            caption="How far each rank lies above the least.",
+            data=[heat],
+            layout=layout,
+        )
+    ]
+
+
+def bars(
+    title: str, caption: str, rows: Sequence[tuple[str, int]], *, are_differences: bool = False
+) -> list[Chart]:
+    """The largest times, or differences, of which the losses get a colour of their own."""
+    rows = sorted((row for row in rows if row[1]), key=lambda row: -abs(row[1]))[:10]
+    if not rows:
+        return []
+    unit, unit_ns = _unit(abs(rows[0][1]))
+    drawn = {
+        "type": "bar",
+        "orientation": "h",
+        "y": list(range(len(rows))),
+        "x": [time_ns / unit_ns for _, time_ns in rows],
+        "hovertext": [f"{_text(name)}: {format_ns(time_ns)}" for name, time_ns in rows],
+        "hoverinfo": "text",
+        "marker": {
+            "color": [
+                "@host_late" if time_ns > 0 and are_differences else "@kernel"
+                for _, time_ns in rows
+            ]
+        },
+    }
+    names = {
+        "tickvals": drawn["y"],
+        "ticktext": [_text(n, _LONGEST_LABEL) for n, _ in rows],
+        "autorange": "reversed",
+        "showgrid": False,
+        "zeroline": False,
+    }
+    return [Chart(title=title, caption=caption, data=[drawn], layout=_axes(unit, "", yaxis=names))]

@@ -1,0 +1,376 @@
+"""The pages of `analyze`, `predict` and `compare`."""
+
+import shlex
+
+import polars as pl
+
+from overlace.advice.ranking import Advice
+from overlace.report import comparison_tables
+from overlace.report.analysis_screen import heading_parts
+from overlace.report.analysis_tables import scope_of
+from overlace.report.comparison_report import Comparison
+from overlace.report.html import charts
+from overlace.report.html.page import Chart, Choice, Figure, Page, Table
+from overlace.report.html.scenes import scenes_of
+from overlace.report.html.tables import table_of
+from overlace.report.prediction_screen import outcome_of
+from overlace.report.results import Analysis, Prediction
+from overlace.report.terminal import with_range
+from overlace.report.words import IDLE_CAUSES, NO_OVERLAP_CAUSES, PARTS
+from overlace.units import format_joules, format_ns, format_share
+
+_RANK_FIGURES = {
+    "step_ns": "step",
+    "compute_ns": "kernels",
+    "copy_ns": "copies",
+    "communication_ns": "communication",
+    "idle_ns": "idle",
+    "waiting_ns": "waits for others",
+    "caused_wait_ns": "others wait for it",
+}
+
+
+def analysis_page(result: Analysis) -> Page:
+    scenes, left_out = scenes_of(result.timelines())
+    before_ns = result.baseline_step_ns or result.baseline_ns or 0
+    return Page(
+        command="analyze",
+        title=result.source,
+        subtitle=" · ".join(heading_parts(result)[1:]),
+        verdict=result.verdict,
+        figures=_analysis_figures(result),
+        choices_title="Advice" if result.baseline_ns else "",
+        choices=[
+            *(_advised(advice, before_ns) for advice in result.advice),
+            *(
+                Choice(
+                    title=f"Ceiling: {ceiling.title}",
+                    scene=ceiling.change,
+                    outcome=format_ns(ceiling.predicted_step_ns or ceiling.predicted_ns),
+                    gain=f"{ceiling.speedup:.2f}x",
+                    bar=(1 / ceiling.speedup,) * 3,
+                    details=[
+                        ("", "A ceiling shows what is at stake. overlace has no recipe for it.")
+                    ],
+                    command=f"--change {shlex.quote(ceiling.change)}",
+                )
+                for ceiling in result.ceilings
+            ),
+        ],
+        scenes=scenes,
+        charts=[
+            *charts.step_times({"step": result.steps}),
+            *charts.breakdown(result.devices, scope_of(result)),
+            *charts.rank_heat_map(result.ranks, _RANK_FIGURES),
+            *charts.gain_curves(result.advice, before_ns),
+            *_operator_roofline(result.rates),
+        ],
+        tables=_analysis_tables(result),
+        notes=[note for note in result.notes if note not in result.verdict],
+        left_out=left_out,
+    )
+
+
+def _analysis_figures(result: Analysis) -> list[Figure]:
+    if result.devices.is_empty():
+        return []
+    scope, span_ns = scope_of(result), max(result.devices["span_ns"])
+    whole_ns = result.steps.mean_ns if result.steps else span_ns
+    busiest = result.devices.sort("busy_ns", maintain_order=True).row(-1, named=True)
+    figures = [
+        Figure("Step", format_ns(result.steps.median_ns))
+        if result.steps
+        else Figure("Span", format_ns(span_ns))
+    ]
+    figures.append(Figure("Bound by", PARTS.get(busiest["bound"], busiest["bound"])))
+    if (idle_ns := busiest[f"{scope}idle_ns"]) is not None:
+        figures.append(Figure("GPU idle", format_share(min(idle_ns, whole_ns), whole_ns)))
+    if result.advice:
+        figures.append(Figure("Best advice", f"{result.advice[0].speedup:.2f}x"))
+    if result.replay:
+        figures.append(Figure("Replay error", format_share(result.replay.error, 1)))
+    return figures
+
+
+def _advised(advice: Advice, before_ns: int) -> Choice:
+    times_ns = (
+        advice.predicted_step_ns or advice.predicted_ns,
+        advice.low_step_ns or advice.low_ns,
+        advice.high_step_ns or advice.high_ns,
+    )
+    details = {
+        "Why": advice.why,
+        "How": advice.how,
+        "Where": advice.where,
+        "Requires": advice.requires,
+    }
+    return Choice(
+        title=advice.title,
+        scene=advice.change,
+        outcome=with_range(*times_ns),
+        gain=f"{advice.speedup:.2f}x",
+        bar=(times_ns[0] / before_ns, times_ns[1] / before_ns, times_ns[2] / before_ns),
+        details=[(label, text) for label, text in details.items() if text],
+        command=f"--change {shlex.quote(advice.change)}",
+    )
+
+
+def _operator_roofline(rates: pl.DataFrame) -> list[Chart]:
+    known = rates.drop_nulls("peak_bytes_per_s")
+    points = known.with_columns(
+        name=pl.concat_str("name", "shapes", separator=" ", ignore_nulls=True), weight="device_ns"
+    )
+    peaks = dict(
+        known.drop_nulls("peak_flops_per_s").select("precision", "peak_flops_per_s").rows()
+    )
+    bytes_per_s = known["peak_bytes_per_s"][0] if known.height else None
+    return charts.roofline(points, bytes_per_s, peaks, "Operators, from their shapes.")
+
+
+def _analysis_tables(result: Analysis) -> list[Table]:
+    scope, time = scope_of(result), "step_ns" if result.steps else "sum_ns"
+    within = "Times are those of one step." if result.steps else ""
+    share = (pl.col(time) / pl.col(time).sum()).fill_nan(None).alias("share")
+
+    def causes(title: str, frame: pl.DataFrame, key: str, words: dict[str, str]) -> list[Table]:
+        named = frame.filter(pl.col(time) > 0).with_columns(pl.col(key).replace(words), share)
+        return table_of(
+            title,
+            named.sort(time, descending=True),
+            {key: key, time: "time", "share": "share"},
+            within,
+        )
+
+    owned = {f"{scope}device_ns": "device", f"{scope}idle_ns": "GPU idle"}
+    split = {f"{scope}wait_ns": "waiting", f"{scope}transfer_ns": "transfer"}
+    not_advised = pl.DataFrame(
+        [(n.change, n.why) for n in result.not_advised], ["change", "why"], orient="row"
+    )
+    return [
+        *table_of(
+            "Kernels",
+            result.kernels.with_columns(share),
+            {
+                "label": "kernel",
+                "count": "launches",
+                "step_ns": "in a step",
+                "share": "share",
+                "sum_ns": "in all",
+                "critical_ns": "on the critical path",
+            },
+        ),
+        *table_of(
+            "Ranges",
+            result.ranges,
+            {
+                "name": "range",
+                "count": "count",
+                f"{scope}host_ns": "host",
+                **owned,
+                "energy_j": "energy in all",
+            },
+            within,
+        ),
+        *table_of(
+            f"By {result.by}",
+            result.attribution,
+            {"name": "name", "shapes": "shapes", **owned},
+            within,
+        ),
+        *causes("Why the GPU is idle", result.idle, "cause", IDLE_CAUSES),
+        *causes("Critical path", result.critical_path, "part", PARTS),
+        *causes("Why work does not overlap", result.no_overlap, "cause", NO_OVERLAP_CAUSES),
+        *table_of(
+            "Collectives",
+            result.collectives,
+            {
+                "name": "operation",
+                "on": "on",
+                "members": "ranks",
+                "count": "count",
+                "matched_count": "matched",
+                **split,
+                "bus_bytes_per_s": "bus bandwidth",
+            },
+            within,
+        ),
+        *table_of(
+            "Ranks", result.ranks, {"source": "file", "rank": "rank", **_RANK_FIGURES}, within
+        ),
+        *table_of(
+            "Operators' rates",
+            result.rates,
+            {
+                "name": "operator",
+                "shapes": "shapes",
+                "precision": "type",
+                "device_ns": "time",
+                "flops_per_s": "arithmetic",
+                "bytes_per_s": "memory",
+            },
+        ),
+        *table_of("Not advised", not_advised, {"change": "change", "why": "why"}),
+    ]
+
+
+def _predicted(result: Prediction | Comparison) -> tuple[str, int, tuple[int, int, int]]:
+    """The measure, its baseline, and the prediction with its range."""
+    if result.baseline_step_ns is not None:
+        times_ns = result.predicted_step_ns or 0, result.low_step_ns or 0, result.high_step_ns or 0
+        return "step", result.baseline_step_ns, times_ns
+    return (
+        "span",
+        result.baseline_ns or 0,
+        (result.predicted_ns or 0, result.low_ns or 0, result.high_ns or 0),
+    )
+
+
+def _change_choice(result: Prediction | Comparison, title: str) -> Choice:
+    _, before_ns, times_ns = _predicted(result)
+    predicted, low, high = (time_ns / max(before_ns, 1) for time_ns in times_ns)
+    return Choice(
+        title=title,
+        scene="predicted",
+        outcome=with_range(*times_ns),
+        gain=f"{1 / predicted:.2f}x" if predicted else "",
+        bar=(predicted, low, high),
+        details=[("Requires", requirement) for requirement in result.requires],
+    )
+
+
+def prediction_page(result: Prediction) -> Page:
+    scenes, left_out = scenes_of(result.timelines())
+    measure, before_ns, times_ns = _predicted(result)
+    changes = " + ".join(result.changes) or "unchanged"
+    if not result.baseline_ns:
+        return Page(
+            command="predict", title=result.source, subtitle=changes, verdict=" ".join(result.notes)
+        )
+    figures = [
+        Figure(f"{measure.capitalize()} before", format_ns(before_ns)),
+        Figure(
+            "Predicted",
+            format_ns(times_ns[0]),
+            f"{format_ns(times_ns[1])} to {format_ns(times_ns[2])}",
+        ),
+        Figure(
+            "Modelled energy",
+            format_joules(result.energy_j),
+            f"from {format_joules(result.baseline_energy_j)}",
+        ),
+    ]
+    if result.replay:
+        figures.append(Figure("Replay error", format_share(result.replay.error, 1)))
+    programs = pl.DataFrame(result.programs) if result.programs else None
+    sharing = {
+        "source": "program",
+        "alone_ns": "alone",
+        "time_sliced_ns": "in time slices",
+        "mps_ns": "under MPS",
+        "slowdown": "slowdown",
+    }
+    return Page(
+        command="predict",
+        title=result.source,
+        subtitle=changes,
+        verdict=f"The {measure} of {format_ns(before_ns)} becomes {with_range(*times_ns)}: "
+        f"{outcome_of(before_ns, times_ns[0])}.",
+        figures=figures,
+        choices_title="Change",
+        choices=[_change_choice(result, changes)],
+        scenes=scenes,
+        tables=table_of("Programs", programs, sharing),
+        notes=result.notes,
+        left_out=left_out,
+    )
+
+
+def comparison_page(result: Comparison) -> Page:
+    scenes, left_out = scenes_of(result.timelines())
+    by_step = result.measure == "step"
+    before_ns, after_ns = (
+        (result.before_step_ns or 0, result.after_step_ns or 0)
+        if by_step
+        else (result.before_ns, result.after_ns)
+    )
+    share = after_ns / max(before_ns, 1)
+    choices = [
+        Choice(
+            title="After, as recorded",
+            scene="after",
+            outcome=format_ns(after_ns),
+            gain=f"{1 / share:.2f}x" if share else "",
+            bar=(share,) * 3,
+        )
+    ]
+    if result.changes:
+        choices.append(_change_choice(result, f"Predicted: {' + '.join(result.changes)}"))
+    noise = f"noise {format_ns(result.noise_ns)}" if result.noise_ns else ""
+    figures = [
+        Figure("Before", format_ns(before_ns), result.measure or ""),
+        Figure("After", format_ns(after_ns), result.measure or ""),
+        Figure("Change", f"{result.relative_change:+.1%}", noise),
+    ]
+    parts = pl.concat([result.parts.filter(pl.col("name") != "idle"), result.idle])
+    parts = parts.with_columns(pl.col("name").replace(comparison_tables.TIME_WORDS))
+    times = {
+        "name": "name",
+        "before_ns": "before",
+        "after_ns": "after",
+        "difference_ns": "change",
+        "share": "share",
+    }
+    launches = {
+        "before_count": "launches before",
+        "after_count": "after",
+        "before_launch_ns": "each before",
+        "after_launch_ns": "after",
+    }
+    return Page(
+        command="compare",
+        title=comparison_tables.heading(result),
+        subtitle=comparison_tables.kernel_counts(result) or "",
+        verdict=" ".join(filter(None, [result.verdict, comparison_tables.check(result)])),
+        figures=figures if result.outcome else [],
+        choices_title="Under the run before" if result.outcome else "",
+        choices=choices if result.outcome else [],
+        scenes=scenes,
+        charts=[
+            *charts.step_times(dict(zip(("before", "after"), result.step_summaries, strict=False))),
+            *charts.bars(
+                "Where the difference lies",
+                "After minus before.",
+                parts["name", "difference_ns"].rows(),
+                are_differences=True,
+            ),
+            *charts.bars(
+                "Kernels that differ most",
+                "After minus before.",
+                result.kernels["label", "difference_ns"].rows(),
+                are_differences=True,
+            ),
+        ],
+        tables=[
+            *table_of("GPU time", parts, times),
+            *table_of(
+                "Kernels",
+                result.kernels,
+                {
+                    "label": "kernel",
+                    "status": "status",
+                    **launches,
+                    "difference_ns": "change",
+                    "share": "share",
+                },
+            ),
+            *table_of(
+                "Operators",
+                result.operators if result.are_operators_comparable else None,
+                times,
+                "Device and idle time.",
+            ),
+            *table_of("Ranges", result.ranges, times, "Device and idle time."),
+        ],
+        notes=result.notes,
+        left_out=left_out,
+    )
