@@ -43,6 +43,7 @@ speed: setup
 	$(BIN)/python -m benchmarks.speed.nested
 	$(BIN)/python -m benchmarks.speed.many_ranks
 	$(BIN)/python -m benchmarks.speed.export
+	$(BIN)/python -m benchmarks.speed.report_large
 
 # A GPU node's own Python runs the campaign. A rehearsal gets PyTorch in an environment of its own.
 .PHONY: campaign unpack

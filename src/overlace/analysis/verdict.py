@@ -70,7 +70,7 @@ def _length(study: Study, steps: StepSummary | None) -> str:
             f"A step takes {format_ns(steps.mean_ns)} on average: most take "
             f"{format_ns(steps.median_ns)}, but {steps.outlier_count} are far slower, and count here."
         )
-    if steps.p10_ns == steps.p90_ns:
+    if format_ns(steps.p10_ns) == format_ns(steps.p90_ns):
         return f"{'The' if steps.count == 1 else 'A'} step takes {format_ns(steps.median_ns)}."
     spread = f"{format_ns(steps.p10_ns)} to {format_ns(steps.p90_ns)}"
     return f"A step takes {format_ns(steps.median_ns)} (most take {spread})."

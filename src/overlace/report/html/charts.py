@@ -14,7 +14,7 @@ from overlace.report.terminal import printable
 from overlace.units import format_joules, format_ns
 
 _MOST_POINTS = 5000
-_MOST_BARS = 16
+_MOST_BARS = 8
 _LONGEST_LABEL = 34
 
 
@@ -67,7 +67,11 @@ def step_times(runs: Mapping[str, StepSummary | None]) -> list[Chart]:
             }
         )
     layout = _axes(
-        "step", unit, yaxis={"range": [0, 1.08 * top_ns / unit_ns]}, showlegend=len(data) > 1
+        "step",
+        unit,
+        xaxis={"dtick": 1} if max(len(s.times_ns) for s in known.values()) < 9 else {},
+        yaxis={"range": [0, 1.08 * top_ns / unit_ns]},
+        showlegend=len(data) > 1,
     )
     caption = "Open circles are warm-up. A triangle lies off the scale."
     return [Chart(title="Step times", caption=caption, data=data, layout=layout)]
@@ -220,7 +224,7 @@ def energy_front(front: pl.DataFrame, marked: Mapping[str, tuple[int, float]]) -
         data.append(
             {"name": name, "mode": "markers", "marker": marker, "hovertemplate": hover} | point
         )
-    layout = _axes(unit, "J", yaxis={"exponentformat": "SI"}, showlegend=True)
+    layout = _axes(unit, "energy", yaxis={"tickformat": ".3~s", "ticksuffix": "J"}, showlegend=True)
     return [
         Chart(
             title="Time against energy",
@@ -248,7 +252,7 @@ def rank_heat_map(ranks: pl.DataFrame, titles: Mapping[str, str]) -> list[Chart]
         "z": [(column / unit_ns).to_list() for column in excess],
         "text": [["" if ns is None else format_ns(ns) for ns in shown[name]] for name in figures],
         "colorscale": "Cividis",
-        "xgap": int(shown.height <= 64),
+        "xgap": int(shown.height <= 32),
         "ygap": 1,
         "colorbar": {"title": {"text": unit}, "thickness": 10},
         "hovertemplate": "rank %{x}, %{y}: %{text}<extra></extra>",

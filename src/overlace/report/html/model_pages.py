@@ -36,6 +36,7 @@ def kernel_page(result: KernelReport) -> Page:
         label=pl.col("name").replace(
             {name: kernel_label(name) for name in result.kernels["name"].unique()}
         ),
+        occupancy_limit=pl.col("occupancy_limit").str.replace("_", " "),
         weight=(time_ns * pl.col("count").fill_null(1)).fill_null(0),
     ).sort("weight", descending=True, maintain_order=True)
     top = kernels.row(0, named=True)
@@ -71,7 +72,7 @@ def kernel_page(result: KernelReport) -> Page:
             Figure(
                 "Occupancy",
                 format_share(top["occupancy"], 1),
-                f"limited by {top['occupancy_limit']}".replace("_", " "),
+                f"limited by {top['occupancy_limit']}",
             )
         )
     return Page(

@@ -16,14 +16,25 @@ from overlace.program.timeline import Timeline
 from overlace.report.result import Shown
 from overlace.report.terminal import printable
 from overlace.report.words import IDLE_CAUSES, PARTS
-from overlace.trace.arrays import NONE, Flags, Ints, at, filled, flags_at, ints, sum_by
+from overlace.trace.arrays import (
+    NONE,
+    Flags,
+    Ints,
+    at,
+    filled,
+    flags_at,
+    ints,
+    starts_group,
+    sum_by,
+)
 from overlace.trace.call_kinds import CallKind
 from overlace.trace.names import PROFILER_STEP, is_user_frame, kernel_label
 from overlace.trace.tables import Kind, Trace
 from overlace.units import counted, format_bytes
 
 _MOST_EVENTS = 160_000  # Of all timelines together.
-_MOST_THREADS, _MOST_STREAMS, _MOST_DEPTH = 4, 16, 6
+_MOST_THREADS, _MOST_STREAMS, _MOST_DEPTH = 4, 16, 5
+_AS_TYPICAL = 0.02  # The step that the first timeline shows is kept if it is this near the median.
 _LONGEST_NAME = 300
 _BEFORE, _AFTER = 0.08, 0.12  # Of the longest step: how much of the neighbours shows.
 
@@ -54,7 +65,8 @@ class _Texts:
 
 def scenes_of(shown: Sequence[Shown]) -> tuple[list[dict[str, Any]], list[str]]:
     """Times count from each step's start. Also say what was left out."""
-    focuses = [_focus(one) for one in shown]
+    focuses = [_focus(one, None) for one in shown[:1]]
+    focuses += [_focus(one, focuses[0].step) for one in shown[1:]]
     longest_ns = max((f.end_ns - f.start_ns for f in focuses), default=0) + 1
     window_ns = round(-_BEFORE * longest_ns), round((1 + _AFTER) * longest_ns)
     scenes, left_out = [], []
@@ -82,7 +94,7 @@ def scenes_of(shown: Sequence[Shown]) -> tuple[list[dict[str, Any]], list[str]]:
     return scenes, left_out
 
 
-def _focus(shown: Shown) -> _Focus:
+def _focus(shown: Shown, preferred_step: int | None) -> _Focus:
     timeline, program = shown.timeline, shown.timeline.program
     ranks = np.array([gpu.rank for gpu in program.gpus])[program.streams.gpu]
     rank = shown.rank if shown.rank is not None and shown.rank in ranks else int(ranks[0])
@@ -91,9 +103,14 @@ def _focus(shown: Shown) -> _Focus:
     if shown.by_step and len(timed := own[steps.is_timed[own]]):
         start_ns, end_ns = timeline.step_windows_ns()
         time_ns = (end_ns - start_ns)[timed]
-        row = timed[np.argmin(np.abs(time_ns - np.median(time_ns)))]
-        place = int(row - np.argmax(steps.process == steps.process[row]))
-        return _Focus(timeline, int(rank), int(start_ns[row]), int(end_ns[row]), place)
+        places = (
+            timed
+            - np.maximum.accumulate(np.arange(len(steps)) * starts_group(steps.process))[timed]
+        )
+        off_ns = np.abs(time_ns - np.median(time_ns))
+        best = np.argmin(off_ns - (places == preferred_step) * _AS_TYPICAL * np.median(time_ns))
+        row = timed[best]
+        return _Focus(timeline, rank, int(start_ns[row]), int(end_ns[row]), int(places[best]))
     busy = timeline.busy(ranks[program.ops.stream] == rank)
     first_ns, last_ns = (int(busy.starts[0]), int(busy.ends[-1])) if len(busy) else (0, 0)
     return _Focus(timeline, int(rank), first_ns, last_ns, None)
@@ -126,7 +143,10 @@ def _lanes(
     threads = _busiest(host, _MOST_THREADS, "thread", omitted)
     for number, thread in enumerate(threads, 1):
         label = "Host" if len(threads) == 1 else f"Host thread {number}"
-        own = host.filter(lane=thread)
+        # A range around everything in view tells nothing.
+        start = pl.col("start") - focus.start_ns
+        is_all = (start < window_ns[0]) & (start + pl.col("time") > window_ns[1])
+        own = host.filter(~is_all | (pl.col("kind") != "range"), lane=thread)
         lanes += [
             (label, own.filter(pl.col("kind") == "range")),
             ("calls", own.filter(pl.col("kind") != "range")),

@@ -83,31 +83,43 @@ function drawAxis(pen, view) {
 }
 
 function drawRow(pen, view, { scene, row, top }) {
-  let drawnUntil = -1;
-  for (let index = firstVisible(row, view.from); index < row.start.length; index++) {
-    if (row.start[index] > view.to) break;
-    const left = Math.max(view.x(row.start[index]), view.left - 2);
-    const right = Math.min(view.x(row.start[index] + row.time[index]), view.width + 2);
-    const isMatch = view.isMatch(scene, row, index);
-    // Of the events within one pixel only the first is drawn, unless it is searched for.
-    if (right < view.left || (right < drawnUntil && !isMatch)) continue;
-    const width = Math.max(right - left - (right - left > 4), 0.75), paint = view.theme.paints[kindOf(row, index)];
+  // Events under a pixel wide share one, whose strength is how much of it they cover.
+  const sliver = { x: -1, covered: 0, index: 0 };
+  const drawEvent = (index, left, width, strength) => {
     const height = row.level ? Math.max((ROW - 2) * row.level[index] / 100, 1) : ROW - 2;
-    drawnUntil = left + Math.max(width, 0.75);
-    pen.globalAlpha = view.query && !isMatch ? 0.18 : 1;
-    pen.fillStyle = paint.fill;
-    pen.fillRect(left, top + ROW - 1 - height, isMatch ? Math.max(width, 2) : width, height);
-    if (row.critical?.[index]) {
-      pen.fillStyle = view.theme.text;
-      pen.fillRect(left, top + ROW - 3, width, 2);
+    pen.globalAlpha = strength * (view.query && !view.isMatch(scene, row, index) ? 0.18 : 1);
+    pen.fillStyle = view.theme.paints[kindOf(row, index)].fill;
+    pen.fillRect(left, top + ROW - 1 - height, width, height);
+    pen.fillStyle = view.theme.text;
+    if (row.critical?.[index]) pen.fillRect(left, top + ROW - 3, width, 2);
+  };
+  const flush = () => sliver.covered && drawEvent(sliver.index, sliver.x, 1, Math.min(0.1 + sliver.covered, 1));
+  for (let index = firstVisible(row, view.from); index < row.start.length && row.start[index] <= view.to; index++) {
+    const left = Math.max(view.x(row.start[index]), view.left - 2);
+    const right = Math.min(view.x(row.start[index] + row.time[index]), view.width + 2), width = right - left;
+    if (right < view.left) continue;
+    if (view.isMatch(scene, row, index) || width >= 1) {
+      drawEvent(index, left, Math.max(width - (width > 4), 1), 1);
+      if (!row.level) drawName(pen, view, scene.texts[row.name[index]], kindOf(row, index), left, right, top);
+      continue;
     }
-    if (width > 30 && !row.level) {
-      const name = scene.texts[row.name[index]], room = Math.floor((width - 8) / 6.1);
-      pen.fillStyle = paint.ink;
-      pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, left + 4, top + ROW / 2, width - 6);
+    if (Math.floor(left) !== sliver.x) {
+      flush();
+      Object.assign(sliver, { x: Math.floor(left), covered: 0, index });
     }
+    sliver.covered += width + 1e-9;
+    if (row.time[index] > row.time[sliver.index]) sliver.index = index;
   }
+  flush();
   pen.globalAlpha = 1;
+}
+
+function drawName(pen, view, name, kind, left, right, top) {
+  const start = view.x(0), from = left < start && right > start + 30 ? start : left;
+  if (right - from <= 30) return;
+  const room = Math.floor((right - from - 9) / 6.1);
+  pen.fillStyle = view.theme.paints[kind].ink;
+  pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, from + 4, top + ROW / 2, right - from - 7);
 }
 
 // Veils what lies outside the step, and marks where the first scene's step ends.

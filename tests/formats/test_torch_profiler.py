@@ -1,0 +1,35 @@
+import gzip
+from pathlib import Path
+
+import pytest
+
+import overlace
+
+EXAMPLE = Path("examples/synthetic_training.json.gz")
+
+
+class Profiler:
+    """Like PyTorch's, it exports only once."""
+
+    is_saved = False
+
+    def export_chrome_trace(self, path):
+        if self.is_saved:
+            raise RuntimeError("Trace is already saved.")
+        Path(path).write_bytes(gzip.decompress(EXAMPLE.read_bytes()))
+        self.is_saved = True
+
+
+def test_a_finished_profiler_is_a_source_any_number_of_times():
+    profiler = Profiler()
+
+    assert overlace.analyze(profiler).advice == overlace.analyze(EXAMPLE).advice
+    assert overlace.predict(profiler).source == "torch.profiler"
+
+
+def test_a_profiler_that_was_exported_already_says_what_to_pass():
+    profiler = Profiler()
+    profiler.is_saved = True
+
+    with pytest.raises(overlace.OverlaceError, match=r"already saved.*pass that file"):
+        overlace.analyze(profiler)
