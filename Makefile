@@ -31,6 +31,13 @@ FUZZ_SECONDS ?= 600
 fuzz: setup
 	$(BIN)/python -m tests.formats.fuzz $(FUZZ_SECONDS)
 
+# Builds HEAD into dist/, and uses it in empty environments. Name the oldest Python first.
+.PHONY: package
+PYTHONS ?= $(PYTHON)
+package: $(BIN)/python
+	$(INSTALL) uv
+	$(BIN)/python -m tests.installed $(PYTHONS)
+
 accuracy: setup
 	$(BIN)/python -m benchmarks.accuracy
 

@@ -86,12 +86,14 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'overlace' has no attribute '{name}'")
-    # Kept, as `overlace.range` is looked up in the user's inner loops.
-    globals()[name] = getattr(importlib.import_module(f"overlace.{_HOMES[name]}"), name)
-    return globals()[name]
+if not TYPE_CHECKING:  # Or a checker would take any misspelled name for Any.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'overlace' has no attribute '{name}'")
+        # Kept, as `overlace.range` is looked up in the user's inner loops.
+        globals()[name] = getattr(importlib.import_module(f"overlace.{_HOMES[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

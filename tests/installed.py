@@ -1,0 +1,115 @@
+"""Builds HEAD, installs it into empty environments, and uses it there: `make package`."""
+
+import argparse
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+UV = (sys.executable, "-m", "uv")
+CORE_COMMANDS = [
+    "--version",
+    "analyze --demo --html report.html",
+    "schedule examples/four_kernels.toml",
+    "export examples/synthetic_training.json.gz --to parquet -o trace.parquet",
+]
+# What is refused without each extra.
+EXTRAS = {
+    "opencl": "nested spmv examples/power_law.mtx.gz --backend opencl",
+    "cuda": "kernel examples/matmul.cu --device a100",
+    "otf2": "export examples/synthetic_training.json.gz --to otf2 -o archive",
+    "cluster": "analyze trace.parquet examples/synthetic_regression.json.gz --cluster local",
+}
+OPENCL_COMMANDS = [
+    EXTRAS["opencl"],
+    "record -o recording -- {python} examples/opencl_steps.py",
+    "analyze recording --no-advice",
+]
+
+
+def run(*command: object, cwd: Path, status: int = 0) -> str:
+    words = list(map(str, command))
+    done = subprocess.run(
+        words, cwd=cwd, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=900
+    )
+    if done.returncode != status:
+        sys.exit(f"{shlex.join(words)} ended with {done.returncode}:\n{done.stdout}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Environment:
+    folder: Path
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "venv/bin/python"
+
+    def install(self, *what: object) -> None:
+        run(*UV, "pip", "install", "--python", self.python, *what, cwd=self.folder)
+
+    def overlace(self, command: str, status: int = 0) -> str:
+        words = [word.format(python=self.python) for word in command.split()]
+        return run(self.python.with_name("overlace"), *words, cwd=self.folder, status=status)
+
+    def advised_install(self, extra: str) -> list[str]:
+        refusal = self.overlace(EXTRAS[extra], status=2)
+        advice = re.search(rf"pip install 'overlace\[{extra}\]'", refusal)
+        if not advice:
+            sys.exit(f"The refusal does not say how to install {extra}:\n{refusal}")
+        return shlex.split(advice[0])
+
+
+def empty_environment(python: str, clone: Path) -> Environment:
+    folder = Path(tempfile.mkdtemp(dir=clone.parent))
+    run(*UV, "venv", "--seed", "--no-python-downloads", "--python", python, "venv", cwd=folder)
+    shutil.copytree(clone / "examples", folder / "examples")
+    return Environment(folder)
+
+
+def use(environment: Environment) -> None:
+    for command in CORE_COMMANDS:
+        environment.overlace(command)
+    advised = {extra: environment.advised_install(extra) for extra in EXTRAS}
+    run(environment.python, "-m", *advised["opencl"], cwd=environment.folder)
+    for command in OPENCL_COMMANDS:
+        environment.overlace(command)
+
+
+def check_types(environment: Environment) -> None:
+    environment.install("mypy")
+    uses = shutil.copy(ROOT / "tests/installed_types.py", environment.folder)
+    run(environment.python, "-m", "mypy", "--strict", uses, cwd=environment.folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pythons", nargs="+", help="Interpreters, the oldest first.")
+    pythons = parser.parse_args().pythons
+    with tempfile.TemporaryDirectory(prefix="overlace-package-") as name:
+        clone = Path(name, "clone")
+        run("git", "clone", ROOT, clone, cwd=ROOT)
+        run(*UV, "build", "--python", sys.executable, cwd=clone)  # The wheel, from the sdist.
+        (wheel,) = clone.glob("dist/*.whl")
+        ways = {"wheel": [wheel], "git URL": [f"git+{clone.as_uri()}"]}
+        cases = [(python, way, what) for python in pythons for way, what in ways.items()]
+        # Only what a file of requirements names counts as direct.
+        lowest = ["--resolution", "lowest-direct", "-r", clone / "pyproject.toml", wheel]
+        for python, way, what in [*cases, (pythons[0], "oldest dependencies", lowest)]:
+            environment = empty_environment(python, clone)
+            environment.install(*what)
+            use(environment)
+            if (python, way) == (pythons[0], "wheel"):
+                check_types(environment)
+            version = run(environment.python, "--version", cwd=ROOT).strip()
+            print(f"{version}, {way}: works", flush=True)  # noqa: T201
+        shutil.copytree(clone / "dist", ROOT / "dist", dirs_exist_ok=True)
+
+
+if __name__ == "__main__":
+    main()
