@@ -17,6 +17,15 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
 
 
+def install_command(extra: str) -> str:
+    """pip finds the installed overlace, wherever it came from, and fetches only what it lacks."""
+    return f"pip install 'overlace[{extra}]'"
+
+
+def missing_extra(need: str, extra: str) -> str:
+    return f"{need}. Install it with: {install_command(extra)}"
+
+
 def no_match(pattern: str, noun: str, known: Iterable[str]) -> OverlaceError:
     """The error for a name that the trace lacks. List the most important names first."""
     names = list(dict.fromkeys(known))

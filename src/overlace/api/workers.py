@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from overlace import progress
 from overlace.api.parts import Part
-from overlace.errors import OverlaceError
+from overlace.errors import OverlaceError, missing_extra
 
 Result = TypeVar("Result")
 
@@ -87,9 +87,7 @@ def _on_cluster(
     try:
         distributed = importlib.import_module("distributed")
     except ImportError as error:
-        raise OverlaceError(
-            "--cluster takes Dask. Install it with: pip install 'overlace[cluster]'"
-        ) from error
+        raise OverlaceError(missing_extra("--cluster takes Dask", "cluster")) from error
     with ExitStack() as stack:
         target = address
         if address == "local":

@@ -24,7 +24,7 @@ from overlace.backends.base import (
     wrong_argument,
 )
 from overlace.backends.nvrtc import compile_cuda, nearest_architecture
-from overlace.errors import OverlaceError
+from overlace.errors import OverlaceError, missing_extra
 from overlace.units import MS
 
 _POINTER_BYTES = 8
@@ -41,7 +41,7 @@ class CudaBackend:
             self._driver = importlib.import_module("cuda.bindings.driver")
         except ImportError as error:
             raise UnavailableError(
-                "Running on CUDA takes cuda-core. Install it with: pip install 'overlace[cuda]'"
+                missing_extra("Running on CUDA takes cuda-core", "cuda")
             ) from error
         try:
             self._gpu = self._core.Device()

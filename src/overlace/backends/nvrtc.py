@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from overlace.errors import OverlaceError
+from overlace.errors import OverlaceError, missing_extra
 
 _MOST_MESSAGE_LINES = 30
 
@@ -91,8 +91,7 @@ def link_with_children(relocatable: bytes, architecture: str) -> bytes:
         handle = linker.create(1, [f"-arch={architecture}"])
     except (ImportError, RuntimeError) as error:
         raise OverlaceError(
-            "Launches from the device take nvJitLink and libcudadevrt. Install them with: "
-            "pip install 'overlace[cuda]'"
+            missing_extra("Launches from the device take nvJitLink with libcudadevrt", "cuda")
         ) from error
     try:
         linker.add_data(handle, linker.InputType.CUBIN, relocatable, len(relocatable), "kernels")
@@ -115,8 +114,7 @@ def _nvrtc() -> Any:
         nvrtc.nvrtcVersion()  # Loads the library.
     except (ImportError, RuntimeError) as error:
         raise OverlaceError(
-            "Compiling CUDA source takes NVRTC, which needs no GPU. Install it with: "
-            "pip install 'overlace[cuda]'"
+            missing_extra("Compiling CUDA source takes NVRTC, which needs no GPU", "cuda")
         ) from error
     return nvrtc
 

@@ -28,7 +28,7 @@ from overlace.backends.base import (
 )
 from overlace.backends.nvrtc import CompileError
 from overlace.backends.opencl_devices import facts_of, first_device
-from overlace.errors import OverlaceError, suggestion
+from overlace.errors import OverlaceError, missing_extra, suggestion
 
 _MOST_MESSAGE_LINES = 30
 _STANDARD_ERROR = 2
@@ -47,7 +47,7 @@ class OpenClBackend:
             self._cl = cl = importlib.import_module("pyopencl")
         except ImportError as error:
             raise UnavailableError(
-                "Running on OpenCL takes pyopencl. Install it with: pip install 'overlace[opencl]'"
+                missing_extra("Running on OpenCL takes pyopencl", "opencl")
             ) from error
         self._device = first_device(cl)
         self.device: str = self._device.name.strip()

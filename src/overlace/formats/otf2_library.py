@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
-from overlace.errors import OverlaceError
+from overlace.errors import OverlaceError, missing_extra
 
 ANCHOR = "traces.otf2"
 CREATOR = "overlace"
@@ -20,9 +20,7 @@ def library(module: str = "otf2") -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise OverlaceError(
-            "OTF2 archives need the otf2 package. Install it with: pip install 'overlace[otf2]'"
-        ) from error
+        raise OverlaceError(missing_extra("OTF2 archives need the otf2 package", "otf2")) from error
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from overlace.backends.base import UnavailableError
+from overlace.errors import install_command
 from overlace.recording.compiling import COLLECTORS, built_collector
 
 _OLDEST_MAJOR = 12
@@ -55,10 +56,10 @@ def choose_cupti(found: list[Cupti], driver: tuple[int, int]) -> Cupti:
     if usable:
         oldest = min(usable, key=lambda cupti: cupti.version)
         return next((cupti for cupti in usable if cupti.version <= driver), oldest)
-    packages = (
-        "nvidia-cuda-cupti-cu12 nvidia-cuda-runtime-cu12"
+    command = (
+        "pip install nvidia-cuda-cupti-cu12 nvidia-cuda-runtime-cu12"
         if driver[0] == _OLDEST_MAJOR
-        else "'overlace[cuda]'"
+        else install_command("cuda")
     )
     cause = (
         f"{found[0].library} is for CUDA {found[0].version[0]}, and with this driver recording "
@@ -66,9 +67,7 @@ def choose_cupti(found: list[Cupti], driver: tuple[int, int]) -> Cupti:
         if found
         else "Recording CUDA takes CUPTI and its headers, which were not found"
     )
-    raise UnavailableError(
-        f"{cause}. Set CUDA_HOME to a toolkit that has it, or run: pip install {packages}"
-    )
+    raise UnavailableError(f"{cause}. Set CUDA_HOME to a toolkit that has it, or run: {command}")
 
 
 def installed_cuptis() -> Iterator[Cupti]:

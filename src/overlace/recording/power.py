@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from overlace.errors import OverlaceError
+from overlace.errors import OverlaceError, missing_extra
 
 _HEADER = "time_ns,uuid,power_w,energy_j\n"
 
@@ -17,9 +17,7 @@ class PowerMeter:
         try:
             self._nvml = nvml = importlib.import_module("pynvml")
         except ImportError as error:
-            raise OverlaceError(
-                "--power takes NVML's bindings. Install them with: pip install 'overlace[cuda]'"
-            ) from error
+            raise OverlaceError(missing_extra("--power takes nvidia-ml-py", "cuda")) from error
         try:
             nvml.nvmlInit()
             handles = map(nvml.nvmlDeviceGetHandleByIndex, range(nvml.nvmlDeviceGetCount()))
