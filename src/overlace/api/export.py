@@ -14,7 +14,7 @@ from overlace.formats.writers.perfetto import write_perfetto
 from overlace.formats.writers.tau import is_own_profile, write_tau
 from overlace.report.export_report import Export
 
-_WRITERS = {
+WRITERS = {
     "perfetto": write_perfetto,
     "otf2": write_otf2,
     "tau": write_tau,
@@ -41,10 +41,10 @@ def export(
     True
     >>> folder.cleanup()
     """
-    if (name := str(to).lower()) not in _WRITERS:
+    if (name := str(to).lower()) not in WRITERS:
         raise OverlaceError(
-            f'Cannot export to "{to}".{suggestion(name, _WRITERS)} '
-            f"The formats are {', '.join(_WRITERS)}."
+            f'Cannot export to "{to}".{suggestion(name, WRITERS)} '
+            f"The formats are {', '.join(WRITERS)}."
         )
     if name == "otf2":
         library()  # Says that it is missing before a long read.
@@ -60,7 +60,7 @@ def export(
             "Export it to tau or parquet." if trace.kernel_totals.height else "Record it again."
         )
         raise OverlaceError(f"{trace.source} holds no timeline to export. {remedy}")
-    notes = [*trace.notes, *_WRITERS[name](trace, path)]
+    notes = [*trace.notes, *WRITERS[name](trace, path)]
     if path.is_file() and path.resolve().parent in _paths(sources):
         notes.append(f"{path} lies in its source's folder, where it would be read as another rank.")
     files = [file for file in (path, *path.rglob("*")) if file.is_file()]

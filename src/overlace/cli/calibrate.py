@@ -6,12 +6,17 @@ from typing import Annotated
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 
 
 def command(
     backend: Annotated[
-        str | None, typer.Option(metavar="B", help="cuda or opencl. Default: the first that works.")
+        str | None,
+        typer.Option(
+            metavar="B",
+            autocompletion=completing.backends,
+            help="cuda or opencl. Default: the first that works.",
+        ),
     ] = None,
     output: Annotated[
         Path | None,

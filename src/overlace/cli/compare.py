@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 from overlace.errors import OverlaceError
 
 
@@ -18,7 +18,9 @@ def command(
     change: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="C", help="What you changed, as for predict. Shows the prediction beside it."
+            metavar="C",
+            autocompletion=completing.changes,
+            help="What you changed, as for predict. Shows the prediction beside it.",
         ),
     ] = None,
     range: common.Range = None,

@@ -5,11 +5,14 @@ from typing import Annotated
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 
 
 def command(
-    name: Annotated[str | None, typer.Argument(help="A GPU's name, or a device file.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(autocompletion=completing.devices, help="A GPU's name, or a device file."),
+    ] = None,
     json: common.Json = False,
 ) -> None:
     """List the known GPUs, or show one's figures."""

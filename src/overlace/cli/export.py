@@ -6,12 +6,19 @@ from typing import Annotated
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 
 
 def command(
     sources: common.Sources,
-    to: Annotated[str, typer.Option(metavar="FORMAT", help="perfetto, otf2, tau or parquet.")],
+    to: Annotated[
+        str,
+        typer.Option(
+            metavar="FORMAT",
+            autocompletion=completing.export_formats,
+            help="perfetto, otf2, tau or parquet.",
+        ),
+    ],
     output: Annotated[
         Path,
         typer.Option(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 
 
 def _option(name: str, metavar: str, help: str, *short: str) -> Any:
@@ -23,7 +23,12 @@ def command(
         ),
     ],
     device: Annotated[
-        str | None, _option("--device", "D", "A GPU's name or file. By default, the source's.")
+        str | None,
+        typer.Option(
+            metavar="D",
+            autocompletion=completing.devices,
+            help="A GPU's name or file. By default, the source's.",
+        ),
     ] = None,
     clock: Annotated[
         str | None, _option("--clock", "CORE:MEM", "Clocks in MHz, as in 1410 or 1410:1215.")

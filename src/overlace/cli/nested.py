@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 
 
 def command(
@@ -22,12 +22,18 @@ def command(
     strategy: Annotated[
         str | None,
         typer.Option(
-            metavar="S", help="Use this one instead of the predicted best. `all` times every one."
+            metavar="S",
+            autocompletion=completing.strategies,
+            help="Use this one instead of the predicted best. `all` times every one.",
         ),
     ] = None,
     backend: Annotated[
         str | None,
-        typer.Option(metavar="B", help="cuda or opencl. By default, the first with a device."),
+        typer.Option(
+            metavar="B",
+            autocompletion=completing.backends,
+            help="cuda or opencl. By default, the first with a device.",
+        ),
     ] = None,
     source: Annotated[
         int | None, typer.Option(metavar="N", help="Where bfs and sssp start, counted from 0.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 
 
 def command(
@@ -15,6 +15,7 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="C",
+            autocompletion=completing.changes,
             help="A change, such as graph, pin, async, alloc, overlap=RANGE, fuse=REGEX, "
             "pipeline=CHUNKS:STREAMS, speed=REGEX:F or host=F. Repeat it, or join changes with ' + '.",
         ),

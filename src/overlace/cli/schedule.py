@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import overlace
-from overlace.cli import common
+from overlace.cli import common, completing
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -38,7 +38,12 @@ def command(
     run: Annotated[
         bool, typer.Option("--run", help="Compile the kernels' source, run the plan and time it.")
     ] = False,
-    backend: Annotated[str | None, _option("B", "cuda or opencl, for --run.")] = None,
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            metavar="B", autocompletion=completing.backends, help="cuda or opencl, for --run."
+        ),
+    ] = None,
     full: Annotated[bool, typer.Option("--full", help="Print every launch and round.")] = False,
     html: common.Html = None,
     json: common.Json = False,
