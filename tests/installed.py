@@ -20,13 +20,13 @@ CORE_COMMANDS = [
 ]
 # What is refused without each extra.
 EXTRAS = {
-    "opencl": "nested spmv examples/power_law.mtx.gz --backend opencl",
+    "opencl": "calibrate --backend opencl",
     "cuda": "kernel examples/matmul.cu --device a100",
     "otf2": "export examples/synthetic_training.json.gz --to otf2 -o archive",
     "cluster": "analyze trace.parquet examples/synthetic_regression.json.gz --cluster local",
 }
 OPENCL_COMMANDS = [
-    EXTRAS["opencl"],
+    "nested spmv examples/power_law.mtx.gz --backend opencl -o product.txt",
     "record -o recording -- {python} examples/opencl_steps.py",
     "analyze recording --no-advice",
 ]
@@ -79,6 +79,8 @@ def use(environment: Environment) -> None:
     run(environment.python, "-m", *advised["opencl"], cwd=environment.folder)
     for command in OPENCL_COMMANDS:
         environment.overlace(command)
+    if not (environment.folder / "product.txt").exists():
+        sys.exit("nested only predicted, and ran no kernel.")
 
 
 def check_types(environment: Environment) -> None:
