@@ -1,4 +1,5 @@
 import gzip
+import json
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,27 @@ def test_a_profiler_that_was_exported_already_says_what_to_pass():
 
     with pytest.raises(overlace.OverlaceError, match=r"already saved.*pass that file"):
         overlace.analyze(profiler)
+
+
+def test_a_running_profiler_says_when_to_pass_it():
+    class Running:
+        results = None
+
+        def export_chrome_trace(self, path):
+            self.results.save(path)
+
+    with pytest.raises(overlace.OverlaceError, match=r"no finished recording.*`with` block"):
+        overlace.analyze(Running())
+
+
+def test_a_schedule_that_stopped_in_its_warm_up_is_named():
+    class Scheduled:
+        record_steps = True
+
+        def export_chrome_trace(self, path):
+            step = {"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#10", "ts": 1}
+            events = [step | {"dur": 9, "pid": 1, "tid": 1}]
+            Path(path).write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
+
+    with pytest.raises(overlace.OverlaceError, match="repeat=1"):
+        overlace.analyze(Scheduled())
