@@ -59,8 +59,9 @@ class Result:
     def _repr_html_(self) -> str:
         return self._recorded_screen().export_html(code_format=_IN_A_NOTEBOOK, inline_styles=True)
 
-    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
-        printer.text(self._recorded_screen().export_text())
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        # IPython would pass over `_repr_pretty_` for a subclass's generated `__repr__`.
+        return {"text/plain": self._recorded_screen().export_text()}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -33,7 +33,10 @@ def pasteable(text: str) -> Text:
 
 
 def make_console(*, stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    # In a notebook, rich would make each line an output of its own.
+    console = Console(
+        stderr=stderr, highlight=False, markup=False, emoji=False, force_jupyter=False
+    )
     console.width = min(console.width, _WIDEST)
     return console
 

@@ -91,6 +91,10 @@ class Page:
         with replacing(Path(path)) as temporary:
             temporary.write_text(text, "utf-8", errors="replace")
 
+    def __repr__(self) -> str:
+        """A notebook stores this beside the page, so it leaves the timelines out."""
+        return f"<Page of {self.command}: {printable(self.title)}>"
+
     def _repr_html_(self) -> str:
         frame = 'sandbox="allow-scripts" style="width: 100%; height: 900px; border: 0"'
         return (
