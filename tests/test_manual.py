@@ -29,10 +29,11 @@ def test_a_command_prints_what_the_manual_shows(command, shown):
     assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
-@pytest.mark.parametrize("name", [name for name in overlace.__all__ if name.islower()])
-def test_a_public_function_has_an_example_that_runs(name, monkeypatch):
+@pytest.mark.parametrize("name", dir(overlace))
+def test_a_public_name_has_an_example_that_runs(name, monkeypatch):
     monkeypatch.chdir(ROOT)
-    (example,) = doctest.DocTestFinder().find(getattr(overlace, name), globs={"overlace": overlace})
+    finder = doctest.DocTestFinder(recurse=False)
+    (example,) = finder.find(getattr(overlace, name), globs={"overlace": overlace})
 
-    assert doctest.DocTestRunner().run(example) == (0, len(example.examples))
+    assert doctest.DocTestRunner().run(example).failed == 0
     assert example.examples

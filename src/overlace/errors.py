@@ -7,7 +7,14 @@ _LISTED = 12
 
 
 class OverlaceError(Exception):
-    """Bad input. The message names the file, the cause and what to do."""
+    """Bad input. The message names the file, the cause and what to do.
+
+    >>> try:
+    ...     overlace.load("missing.json")
+    ... except overlace.OverlaceError as error:
+    ...     print(error)
+    missing.json does not exist.
+    """
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:

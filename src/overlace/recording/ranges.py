@@ -41,6 +41,13 @@ class range:
 
     A decorated generator or coroutine is inside its range only while it runs, so the work of
     others is left out. A `with` block stays open across `yield` and `await`.
+
+    >>> @overlace.range("step")
+    ... def step(batch):
+    ...     with overlace.range("forward"):
+    ...         return 2 * batch
+    >>> step(21)
+    42
     """
 
     __slots__ = ("_ids_by_thread", "name")

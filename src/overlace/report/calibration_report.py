@@ -16,6 +16,12 @@ from overlace.units import counted, format_bytes, format_flops, format_ns
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Calibration(Result):
+    """What `calibrate` measured, and the device file that holds it.
+
+    >>> measured = overlace.calibrate()  # doctest: +SKIP
+    >>> overlace.kernel("counts.csv", device=measured.file)  # doctest: +SKIP
+    """
+
     screen_view = "calibration_report:show_calibration"
 
     device: Device

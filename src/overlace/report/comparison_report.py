@@ -17,7 +17,12 @@ from overlace.report.result import PagedResult
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Comparison(PagedResult):
-    """What differs between two runs. docs/comparing.md describes each field."""
+    """What differs between two runs. docs/comparing.md describes each field.
+
+    >>> trace = overlace.load("examples/synthetic_training.json.gz")
+    >>> overlace.compare(trace, trace, fail_above="5%").failed
+    False
+    """
 
     screen_view = "comparison_screen:show_comparison"
     page_view = "html.trace_pages:comparison_page"

@@ -15,7 +15,14 @@ _HOW_TO_OPEN = {
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Export(Result):
-    """What was written. It serves as a path."""
+    """What was written. It serves as a path.
+
+    >>> import tempfile
+    >>> source = "examples/synthetic_training.json.gz"
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     overlace.export(source, to="tau", output=f"{folder}/profile").activity_count
+    1044
+    """
 
     screen_view = "terminal:show_summary"
 

@@ -9,7 +9,13 @@ from overlace.report.result import PagedResult
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class KernelReport(PagedResult):
-    """Each kernel's time and limits. docs/tuning-a-kernel.md describes each field."""
+    """Each kernel's time and limits. docs/tuning-a-kernel.md describes each field.
+
+    >>> copy = {"name": "copy", "grid": 65536, "block": 256}
+    >>> copy["counters"] = {"inst_executed": 8e6, "dram_read_bytes": 1e9}
+    >>> overlace.kernel({"op": [copy]}, device="a100").to_dict()["kernels"][0]["bound"]
+    'dram'
+    """
 
     screen_view = "kernel_screen:show_kernels"
     page_view = "html.model_pages:kernel_page"

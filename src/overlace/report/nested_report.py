@@ -41,7 +41,12 @@ class StrategyTime:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Nested(Result):
-    """A nested loop's strategy, why it was chosen, and the plan that runs it again."""
+    """A nested loop's strategy, why it was chosen, and the plan that runs it again.
+
+    >>> result = overlace.nested("spmv", "examples/power_law.mtx.gz", strategy="thread")
+    >>> result.strategy, result.values.shape
+    ('thread', (2000,))
+    """
 
     screen_view = "nested_screen:show_nested"
 

@@ -9,7 +9,13 @@ from overlace.units import counted
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Recording(Result):
-    """A recording's folder, and how its program ended. It serves as a path."""
+    """A recording's folder, and how its program ended. It serves as a path.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     overlace.record(["sh", "-c", "exit 3"], output=folder).status
+    3
+    """
 
     screen_view = "terminal:show_summary"
 

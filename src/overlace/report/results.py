@@ -22,7 +22,12 @@ from overlace.report.result import PagedResult
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Analysis(PagedResult):
-    """Where the time went, and what to do about it. docs/reference.md describes each field."""
+    """Where the time went, and what to do about it. docs/reference.md describes each field.
+
+    >>> result = overlace.analyze("examples/synthetic_training.json.gz", advice=False)
+    >>> result.kernels["name"][0]
+    'gemm_bf16_128x128'
+    """
 
     screen_view = "analysis_screen:show_analysis"
     page_view = "html.trace_pages:analysis_page"
@@ -58,7 +63,12 @@ class Analysis(PagedResult):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Prediction(PagedResult):
-    """The span and the step after some changes. The baseline is the simulated, unchanged run."""
+    """The span and the step after some changes. The baseline is the simulated, unchanged run.
+
+    >>> result = overlace.predict("examples/synthetic_training.json.gz", changes="host=2")
+    >>> result.predicted_ns < result.baseline_ns
+    True
+    """
 
     screen_view = "prediction_screen:show_prediction"
     page_view = "html.trace_pages:prediction_page"

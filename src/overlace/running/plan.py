@@ -11,7 +11,13 @@ from overlace.running.order import Placed, launch_order
 
 
 class Plan:
-    """An order of launches on streams, as `overlace schedule --plan` writes it."""
+    """An order of launches on streams, as `overlace schedule --plan` writes it.
+
+    >>> plan = overlace.Plan.load("examples/four_kernels.toml")
+    >>> len(plan.names)
+    4
+    >>> plan.run({name: my_launchers[name] for name in plan.names})  # doctest: +SKIP
+    """
 
     def __init__(self, ops: Sequence[Placed]) -> None:
         self._order = launch_order(ops)

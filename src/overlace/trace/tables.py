@@ -208,7 +208,12 @@ class DeviceInfo:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Trace:
-    """One timeline, recorded or simulated."""
+    """One timeline, recorded or simulated.
+
+    >>> trace = overlace.load("examples/synthetic_training.json.gz")
+    >>> trace.ranges.filter(name="load_batch").height
+    12
+    """
 
     source: str  # The file's name, for messages.
     profiler: str
