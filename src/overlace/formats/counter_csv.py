@@ -128,7 +128,9 @@ def _whole_rows(
         filled=cell_count(outside.str.strip_chars_end(separator + " ")),
         has_open_quote=pl.col("quotes") % 2 == 1,
     )
-    rows = lines.filter(fields >= min(needed, 4))
+    # After a line break inside quotes, the rest of the row looks like one quoted cell.
+    is_rest = pl.col("has_open_quote") & (cell_count(text) >= max(needed // 2, 4))
+    rows = lines.filter((fields >= min(needed, 4)) | is_rest)
     is_short = pl.col("has_open_quote") | (fields < needed)
     is_last = pl.col("line") == (unfinished_line or 0)
     misfits = rows.filter((is_short & ~is_last) | (pl.col("filled") > most))

@@ -6,7 +6,8 @@ import polars as pl
 
 from overlace.formats import cupti
 from overlace.formats.sqlite import Database, looked_up
-from overlace.trace.tables import CALLS, MESSAGES, RANGES, TABLES, Trace, conform
+from overlace.formats.tidy import conform
+from overlace.trace.tables import CALLS, MESSAGES, RANGES, TABLES, Trace
 
 _P2P, _COLLECTIVES, _WAITS = "MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS"
 EVENT_TABLES = (_P2P, _COLLECTIVES, _WAITS, "MPI_OTHER_EVENTS")

@@ -35,6 +35,7 @@ _WORK = {
 _TOTALS = {"total_time": "total_ns", "min": "min_ns", "med": "median_ns", "max": "max_ns"}
 _SIZES = ("bytes", "stcsmem", "dymsmem")
 _OLD_TITLES = {"minimum": "min", "maximum": "max"}
+_NUMBER = r"^[.,]?\d[\d.,\s'\u2019]*([eE][+-]?\d+)?\s*([nuµμm]?s|[kKMGT]?i?B)?$"
 _DEVICE = r"^(.*?)\s*\((\d{1,4})\)$"
 _DIRECTION = r"(?i)^\[CUDA memcpy (?:([HDAP])to([HDAP])|([HDAP])\w+-to-([HDAP])\w+)"
 _ROUNDING_NOTE = "nsys stats rounds the sizes of copies and of shared memory to a kilobyte."
@@ -170,6 +171,13 @@ def _measures(table: Table, times: tuple[str, ...], others: tuple[str, ...] = ()
             )
             for stem in stems
         )
+        garbled = cells.filter(
+            pl.col("metric").is_in(wanted), ~pl.col("text").str.contains(_NUMBER)
+        )
+        for line, stem, _, text in garbled.head(1).rows():
+            raise OverlaceError(
+                f'Line {line} of {table.path}: "{text}" for {stem} is not a number. {_REMEDY}'
+            )
         values = base_values(table, cells, kilobyte=1000).round().cast(pl.Int64, strict=False)
         height = table.cells.height
         exact |= {stem: values.slice(k * height, height) for k, stem in enumerate(stems)}

@@ -1,6 +1,11 @@
 """Reads the Parquet file that `overlace export` writes: all tables, told apart by one column."""
 
 import io
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -13,13 +18,27 @@ from overlace.units import counted
 TABLE_COLUMN = "table"
 
 _FAILURES = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, UnicodeError)
+_STDERR, _STDERR_LOCK = 2, threading.Lock()
+
+
+@contextmanager
+def _without_panic_output() -> Iterator[None]:
+    """On a damaged page, polars writes Rust's panic to the descriptor before it raises it."""
+    with _STDERR_LOCK, Path(os.devnull).open("wb") as nowhere:
+        kept = os.dup(_STDERR)
+        os.dup2(nowhere.fileno(), _STDERR)
+        try:
+            yield
+        finally:
+            os.dup2(kept, _STDERR)
+            os.close(kept)
 
 
 def recognises(source: Source) -> bool:
     if not source.head.startswith(b"PAR1"):
         return False
     try:
-        with source.path.open("rb") as file:
+        with source.path.open("rb") as file, _without_panic_output():
             return KEY in pl.read_parquet_metadata(file)
     except _FAILURES:
         return True  # Reading it says what is wrong.
@@ -27,6 +46,11 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Trace:
     content = b"".join(source.chunks(1 << 24))
+    with _without_panic_output():
+        return _read(source, content)
+
+
+def _read(source: Source, content: bytes) -> Trace:
     try:
         metadata = pl.read_parquet_metadata(io.BytesIO(content))
         facts = decoded_facts(metadata.get(KEY, ""), source.path)

@@ -18,9 +18,9 @@ from overlace.formats.recording_layout import (
     read_facts,
 )
 from overlace.formats.recording_losses import endings, losses, unwritten
-from overlace.formats.tidy import tidy
+from overlace.formats.tidy import conform, tidy
 from overlace.trace.rebasing import shifted
-from overlace.trace.tables import TABLES, DeviceInfo, Trace, conform
+from overlace.trace.tables import TABLES, DeviceInfo, Trace
 
 # Each collector counts its own calls from 1, and so does a process again after exec.
 _CORRELATIONS_APART = 1 << 40

@@ -10,8 +10,9 @@ from overlace.formats.counter_file import CountedDevice, CounterFile, as_launche
 from overlace.formats.counters import read_counters
 from overlace.formats.cupti import GEOMETRY
 from overlace.formats.recording_layout import COUNTERS_FILE, POWER_FILE
+from overlace.formats.tidy import conform
 from overlace.trace.names import function_name
-from overlace.trace.tables import COUNTERS, POWER, Trace, conform
+from overlace.trace.tables import COUNTERS, POWER, Trace
 from overlace.units import counted
 
 _SAMPLES = pl.Schema(

@@ -32,12 +32,12 @@ _MOST_BY_FIGURES = {
 
 def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """As the tables' own, but a number too large for its column stays for `tidy` to find."""
-    narrowed = [
-        n for n, t in frame.schema.items() if (t, schema.get(n)) == (pl.Int64(), pl.Int32())
-    ]
-    return tables.conform(
-        frame.with_columns(pl.col(narrowed).clip(-_INT32_MAX, _INT32_MAX)), schema
+    clipped = (
+        pl.col(name).clip(-_INT32_MAX if dtype.is_signed_integer() else 0, _INT32_MAX)
+        for name, dtype in frame.schema.items()
+        if dtype in (pl.Int64, pl.UInt32, pl.UInt64) and schema.get(name) == pl.Int32
     )
+    return tables.conform(frame.with_columns(clipped), schema)
 
 
 def tidy(trace: Trace) -> Trace:

@@ -1,5 +1,6 @@
 """What the readers of timelines in CSV share: telling a header, and exact whole numbers."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -8,8 +9,11 @@ import polars as pl
 from overlace.errors import OverlaceError
 from overlace.formats.base import Source, reading
 from overlace.formats.counter_csv import Table, has_header, header_pattern, tables
-from overlace.trace.tables import KERNEL_TOTALS, conform
+from overlace.formats.counter_numbers import is_time_unit
+from overlace.formats.tidy import conform
+from overlace.trace.tables import KERNEL_TOTALS
 
+_DIGIT = re.compile(r"\d")
 _NOTHING = r"(?i)^(none|null|n/?a|nan|-)$"
 _GROUPED = r"^-?[1-9]\d{0,2}([.,\s'\u2019]\d{3})+$"
 _ROUNDED = r"^\d+([.,]\d+)?[eE]\+?\d+$"
@@ -29,13 +33,23 @@ def tables_of(
     found = []
     for source in sources:
         with reading(source.path) as opened:
-            found += tables(opened, header, ()) if recognises(opened) else []
+            own = tables(opened, header, ()) if recognises(opened) else []
+        found += [replace(t, notes=[*t.notes, *opened.notes]) for t in own[:1]] + own[1:]
     return [_without_empty_rows(table) for table in found]
 
 
 def _without_empty_rows(table: Table) -> Table:
-    is_empty = pl.all_horizontal(pl.exclude("line").is_null())
-    return replace(table, cells=table.cells.remove(is_empty))
+    """A row of units under the header is empty too, where it says what is taken anyway."""
+    cells = table.cells.remove(pl.all_horizontal(pl.exclude("line").is_null()))
+    units = [c.strip("()[]") for row in cells.head(1).drop("line").rows() for c in row if c]
+    if not any(map(is_time_unit, units)) or any(map(_DIGIT.search, units)):
+        return replace(table, cells=cells)
+    if others := [unit for unit in units if is_time_unit(unit) and unit[0] not in "nN"]:
+        raise OverlaceError(
+            f'Line {cells["line"][0]} of {table.path} is a row of units, with "{others[0]}", which '
+            "this profiler does not write. Pass the file as the profiler wrote it."
+        )
+    return replace(table, cells=cells[1:])
 
 
 def require(table: Table, *titles: str, remedy: str) -> None:

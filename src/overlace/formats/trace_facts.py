@@ -8,7 +8,8 @@ import msgspec
 import polars as pl
 
 from overlace.errors import OverlaceError
-from overlace.trace.tables import TABLES, Trace, conform
+from overlace.formats.tidy import conform
+from overlace.trace.tables import TABLES, Trace
 
 KEY = "overlace"
 FORMAT_NUMBER = 1
