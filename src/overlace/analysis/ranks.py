@@ -88,14 +88,20 @@ def waits_by_rank(split: pl.DataFrame, has_steps: bool) -> pl.DataFrame:
     """How long each rank waits, and how long the others wait for it, as their mean."""
     wait_ns = pl.col("wait_ns") * (pl.col("weight") if has_steps else 1)
     met = split.drop_nulls("meeting").with_columns(wait_ns=wait_ns)
-    others = (pl.len() - 1).over("meeting") * pl.col("is_last").sum().over("meeting")
+    blame = pl.col("is_last") / pl.col("is_last").sum().over("meeting")
     met = met.with_columns(
-        caused_ns=pl.col("is_last") * pl.col("wait_ns").sum().over("meeting") / others
+        caused_ns=blame * pl.col("wait_ns").sum().over("meeting"),
+        others=(pl.len() - 1).over("meeting"),
+        partner=pl.col("rank").cast(pl.Int64).sum().over("meeting") - pl.col("rank"),
+    )
+    # A rank holds up its largest group, or all those that it meets one at a time.
+    others = pl.max_horizontal(
+        pl.col("others").max(), pl.col("partner").filter(pl.col("others") == 1).n_unique()
     )
     gpus = pl.col("device").filter(pl.col("device") != ON_HOST).n_unique().clip(1)
     return met.group_by(pl.col("rank").cast(pl.Int64)).agg(
         waiting_ns=(pl.col("wait_ns").sum() / gpus).round(),
-        caused_wait_ns=(pl.col("caused_ns").sum() / gpus).round(),
+        caused_wait_ns=(pl.col("caused_ns").sum() / others / gpus).round(),
         last_share=pl.col("is_last").mean(),
     )
 
@@ -153,11 +159,13 @@ def find_straggler(ranks: pl.DataFrame, waits: pl.DataFrame) -> Straggler | None
     )
 
 
-def ranks_sentence(ranks: pl.DataFrame, straggler: Straggler | None) -> str:
+def ranks_sentence(ranks: pl.DataFrame, straggler: Straggler | None, job_ranks: int) -> str:
     scope = " a step" if ranks["step_ns"].count() else ""
     if straggler:
+        # An absent rank may be slower still.
+        among = f" among {ranks.height:,} of {job_ranks:,} ranks" * (job_ranks > ranks.height)
         return (
-            f"Rank {straggler.rank} is the straggler: the others wait "
+            f"Rank {straggler.rank} is the straggler{among}: the others wait "
             f"{format_ns(straggler.caused_wait_ns)}{scope} for it, and {straggler.cause}."
         )
     waiting_ns, whole_ns = ranks.select(

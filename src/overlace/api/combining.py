@@ -49,6 +49,7 @@ def combined(job: Job) -> Analysis:
     steps = (
         _steps([s.steps for s in summaries if s.steps], lead.summary.steps) if has_steps else None
     )
+    job_ranks = max(own.job_ranks or 0 for own in job.ranks)
     verdict = (
         f"On rank {lead.rank}: {lead.summary.verdict}" if len(owns) > 1 else lead.summary.verdict
     )
@@ -56,7 +57,7 @@ def combined(job: Job) -> Analysis:
         lead.summary,
         source=job.name,
         profiler=" and ".join(dict.fromkeys(summary.profiler for summary in summaries)),
-        verdict=f"{ranks_sentence(ranks, straggler)} {verdict}".strip(),
+        verdict=f"{ranks_sentence(ranks, straggler, job_ranks)} {verdict}".strip(),
         devices=pl.concat(summary.devices for summary in summaries),
         steps=steps,
         collectives=first.collectives,

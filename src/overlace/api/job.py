@@ -12,7 +12,7 @@ import polars as pl
 from overlace.advice.calibration import Replayable
 from overlace.analysis.overhead import Overhead
 from overlace.analysis.study import Study
-from overlace.api.parts import Source, notes_on_absence, numbered_ranks, parts_of
+from overlace.api.parts import Source, notes_on_absence, numbered_ranks, parts_of, repeated_parts
 from overlace.api.reducing import Failure, Reduced, Wanted, reduce_part
 from overlace.api.workers import map_parts
 from overlace.errors import OverlaceError
@@ -110,6 +110,11 @@ def read_job(sources: Sequence[Source], wanted: Wanted, cluster: str | None = No
         reduce_part, wanted=wanted, keeps_study=len(found.parts) == 1 and cluster is None
     )
     results = map_parts(work, found.parts, cluster)
+    owns = [[] if isinstance(result, Failure) else result for result in results]
+    stated = [[rank.rank for rank in own] for own in owns]
+    sizes = [own[0].job_ranks if own else None for own in owns]
+    for place, why in repeated_parts(found.parts, stated, sizes).items():
+        results[place] = Failure(why)
     read = [
         [] if isinstance(result, Failure) else [replace(rank, part=part) for rank in result]
         for part, result in zip(found.parts, results, strict=True)
@@ -137,6 +142,11 @@ def read_job(sources: Sequence[Source], wanted: Wanted, cluster: str | None = No
         max(rank.job_ranks or 0 for rank in ranks),
         failures,
     )
+    if len(profilers := {rank.summary.profiler: None for rank in ranks}) > 1:
+        absences.append(
+            f"Files from {' and '.join(profilers)} are taken for the ranks of one job. If they are "
+            "different runs, give one at a time."
+        )
     alignment = aligned([rank.clocked for rank in ranks])
     return Job(
         name=found.name,

@@ -2,7 +2,14 @@
 
 from dataclasses import replace
 
-from overlace.api.parts import Part, Source, notes_on_absence, numbered_ranks, parts_of
+from overlace.api.parts import (
+    Part,
+    Source,
+    notes_on_absence,
+    numbered_ranks,
+    parts_of,
+    repeated_parts,
+)
 from overlace.api.sources import studied
 from overlace.errors import OverlaceError
 from overlace.trace.merging import as_rank, merged, ranks_of
@@ -22,6 +29,10 @@ def load(*sources: Source) -> Trace:
     read = [_read(part) for part in found.parts]
     if not any(isinstance(one, Trace) for one in read):
         raise next(one for one in read if isinstance(one, OverlaceError))
+    stated = [ranks_of(t) if isinstance(t, Trace) else [] for t in read]
+    sizes = [t.job_ranks if isinstance(t, Trace) else None for t in read]
+    for place, why in repeated_parts(found.parts, stated, sizes).items():
+        read[place] = OverlaceError(why)
     numbers = numbered_ranks(
         found.parts, [ranks_of(t) if isinstance(t, Trace) else [] for t in read]
     )

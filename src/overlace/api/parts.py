@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from overlace.errors import OverlaceError
-from overlace.formats.counters import is_counter_file
-from overlace.formats.detect import grouped, is_trace, read_trace
+from overlace.formats.detect import grouped, read_trace
 from overlace.formats.limits import MOST_RANKS
 from overlace.formats.recording import is_recording, notes_on_recording, read_rank
 from overlace.formats.recording_layout import rank_folders
 from overlace.formats.recording_losses import idle_ranks, named_ranks
 from overlace.formats.torch_profiler import Profiler, trace_of_profiler
+from overlace.formats.trace_folders import too_many_ranks, traces_in
 from overlace.program.workload_file import is_workload
 from overlace.trace.tables import Trace
 
@@ -83,43 +83,40 @@ def parts_of(sources: Sequence[Source]) -> Parts:
             add_files()
             parts += [Part(folder.name, (folder,)) for folder in rank_folders(path)]
             notes += notes_on_recording(path)
+        elif path.is_dir():
+            inside, remarks = traces_in(path)
+            files += inside
+            notes += remarks
         else:
-            files += _files_in(path) if path.is_dir() else [path]
+            files.append(path)
     if max(len(parts), len(files) // 8) > MOST_RANKS:
-        raise _too_many(names[0])
+        raise too_many_ranks(names[0])
     add_files()
     if len(parts) > MOST_RANKS:
-        raise _too_many(names[0])
+        raise too_many_ranks(names[0])
     more = f" and {len(names) - 1:,} more" * (len(names) > 1)
     return Parts(name=names[0] + more, parts=parts, notes=notes)
 
 
-def _too_many(name: str) -> OverlaceError:
-    return OverlaceError(
-        f"{name} has over {MOST_RANKS:,} ranks, which is the limit. Give some of them."
-    )
+def repeated_parts(
+    parts: Sequence[Part], stated: Sequence[Sequence[int]], job_ranks: Sequence[int | None]
+) -> dict[int, str]:
+    """The places of parts whose rank an earlier one states too, and why each is left out.
 
-
-def _pattern(path: Path) -> str:
-    return re.sub(r"\d+", "0", path.name)
-
-
-def _files_in(folder: Path) -> list[Path]:
-    """Its traces, and the files that are named as those are: a rank's, if a damaged one."""
-    try:
-        entries = [entry for entry in folder.iterdir() if entry.is_file()]
-    except OSError as error:
-        raise OverlaceError(f"Cannot read {folder}: {error.strerror or error}.") from error
-    if len(entries) > 8 * MOST_RANKS:
-        raise _too_many(str(folder))
-    patterns: set[str] = set()
-    for entry in entries:
-        if _pattern(entry) not in patterns and is_trace(entry) and not is_counter_file(entry):
-            patterns.add(_pattern(entry))
-    files = [entry for entry in entries if _pattern(entry) in patterns]
-    if not files:
-        raise OverlaceError(f"The folder {folder} holds no trace that overlace reads.")
-    return sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.name))
+    A profiler's later cycles are such files. Where all state one rank, that is only a default.
+    """
+    of_a_job = [place for place, count in enumerate(job_ranks) if (count or 0) > 1]
+    if len({rank for place in of_a_job for rank in stated[place]}) < 2:
+        return {}
+    holders, repeated = dict[int, str](), {}
+    for place in of_a_job:
+        if taken := [rank for rank in stated[place] if rank in holders]:
+            repeated[place] = (
+                f"It holds rank {taken[0]}, as {holders[taken[0]]} does. Name the files of one run."
+            )
+        else:
+            holders |= dict.fromkeys(stated[place], parts[place].name)
+    return repeated
 
 
 def numbered_ranks(parts: Sequence[Part], stated: Sequence[Sequence[int]]) -> list[int | None]:
@@ -128,10 +125,11 @@ def numbered_ranks(parts: Sequence[Part], stated: Sequence[Sequence[int]]) -> li
     if len(parts) == 1 or (len(ranks) == len(set(ranks)) and any(ranks)):
         return [None] * len(parts)
     # A number in the files' names counts, unless it is large enough to be a process id or a time.
-    numbers = [re.findall(r"\d+", part.name) for part in parts]
+    numbers = [re.findall(r"([a-zA-Z]*)(\d+)", part.name) for part in parts]
     for column in zip(*numbers, strict=False) if len(set(map(len, numbers))) == 1 else ():
-        named = [int(number[:12]) for number in column]
-        if len(set(named)) == len(parts) and max(named) < max(16 * len(parts), 1024):
+        named = [int(number[:12]) for _, number in column]
+        counts = len(set(named)) == len(parts) and len({word for word, _ in column}) == 1
+        if counts and max(named) < max(16 * len(parts), 1024):
             return list(named)
     return list(range(len(parts)))
 
@@ -141,7 +139,7 @@ def notes_on_absence(
 ) -> list[str]:
     notes = list(failures[:3])
     if len(failures) > len(notes):
-        notes.append(f"{len(failures) - len(notes):,} more files could not be read.")
+        notes.append(f"{len(failures) - len(notes):,} more files were left out.")
     count = min(max(job_ranks or 0, max(present, default=0) + 1), MOST_RANKS)
     missing = sorted(set(range(count)) - set(present))
     if missing and (len(present) > 1 or failures):

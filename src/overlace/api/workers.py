@@ -29,14 +29,22 @@ def map_parts(
         done = _on_cluster(work, parts, cluster)
     elif _is_worth_processes(parts):
         done = _in_processes(work, parts)
+    elif len(parts) == 1:
+        return [work(parts[0])]
     else:
-        done = ((place, work(part)) for place, part in enumerate(parts))
+        done = ((place, _unannounced(work, part)) for place, part in enumerate(parts))
     results: dict[int, Result] = {}
     for place, result in done:
         results[place] = result
         if len(parts) > 1:
             progress.report(f"Reading {len(parts):,} ranks", len(results) / len(parts))
     return [results[place] for place in range(len(parts))]
+
+
+def _unannounced(work: Callable[[Part], Result], part: Part) -> Result:
+    """A job's progress is one line, not one for each file."""
+    with progress.reported_to(lambda task, share_done: None):
+        return work(part)
 
 
 def _is_worth_processes(parts: Sequence[Part]) -> bool:

@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from overlace.errors import OverlaceError
@@ -50,8 +51,13 @@ def idle_ranks(ranks: set[int], working: set[int]) -> list[str]:
 
 
 def named_ranks(ranks: Sequence[int]) -> str:
-    rest = f" and {len(ranks) - _MOST_NAMED:,} more" * (len(ranks) > _MOST_NAMED)
-    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:_MOST_NAMED]))}{rest}"
+    runs: list[list[int]] = []
+    for _, pairs in groupby(enumerate(ranks), key=lambda pair: pair[1] - pair[0]):
+        run = [rank for _, rank in pairs]
+        runs += [run] if len(run) > 3 else [[rank] for rank in run]
+    named = (f"{run[0]} to {run[-1]}" if run[1:] else str(run[0]) for run in runs[:_MOST_NAMED])
+    rest = sum(map(len, runs[_MOST_NAMED:]))
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(named)}" + f" and {rest:,} more" * (rest > 0)
 
 
 def endings(folders: Mapping[int, Path]) -> list[str]:

@@ -13,6 +13,7 @@ _SHIFTS = 4  # How many collectives a file may have ahead of another, beyond its
 _MOST_SHIFTS = 64
 _MOST_SAMPLES = 2000
 _RELAXATIONS = 32
+_LEAST_SHARED, _TIGHTER = 4, 4
 
 
 def clock_offsets_ns(exchanges: pl.DataFrame) -> dict[int, int]:
@@ -54,7 +55,23 @@ def _offset_ns(base_ns: Ints, own_ns: Ints) -> int:
     def fit(offset_ns: int) -> float:
         return float((1 / (1 + np.abs(misses_ns(offset_ns)) / _TOGETHER_NS)).sum())
 
+    def scatter_ns(offset_ns: int) -> float:
+        """How far apart the ends lie where both files have some, if that is half of either."""
+        moved_ns = samples_ns + offset_ns
+        is_shared = (moved_ns > base_ns[0] - _TOGETHER_NS) & (moved_ns < base_ns[-1] + _TOGETHER_NS)
+        if is_shared.sum() < max(min(len(samples_ns), len(base_ns)) / 2, _LEAST_SHARED):
+            return np.inf
+        shared_ns = misses_ns(offset_ns)[is_shared]
+        if abs(middle_ns := _median(shared_ns)) > _TOGETHER_NS:
+            return np.inf
+        return float(np.abs(shared_ns - middle_ns).mean()) + US
+
     best_ns = max(candidates, key=fit)
+    # Steps are so alike that files which begin at different ones fit best a whole step apart.
+    # The true pairing shares fewer collectives, but those end far nearer each other.
+    tightest_ns = min(candidates, key=scatter_ns)
+    if _TIGHTER * scatter_ns(tightest_ns) < scatter_ns(best_ns) < np.inf:
+        best_ns = tightest_ns
     near_ns = (left_ns := misses_ns(best_ns))[np.abs(left_ns) <= 5 * _TOGETHER_NS]
     return best_ns + (_median(near_ns) if len(near_ns) else 0)
 
