@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 UV = (sys.executable, "-m", "uv")
 CORE_COMMANDS = [
     "--version",
+    "analyze --help",
     "analyze --demo --html report.html",
     "schedule examples/four_kernels.toml",
     "export examples/synthetic_training.json.gz --to parquet -o trace.parquet",
