@@ -1,11 +1,22 @@
-"""Writing a file so that a failed run leaves the old one whole."""
+"""Where files are written, and how a failed run leaves the old ones whole."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from overlace.errors import OverlaceError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "overlace").absolute()
+
+
+def check_is_no_input(output: Path, inputs: Iterable[object]) -> None:
+    """Inputs that are no paths, such as arrays, are passed over."""
+    paths = (Path(given) for given in inputs if isinstance(given, str | os.PathLike))
+    if output.exists() and any(path.exists() and output.samefile(path) for path in paths):
+        raise OverlaceError(f"{output} is an input, and would be overwritten. Choose another name.")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from overlace.analysis.energy import energy_until_j
+from overlace.analysis.idle import BARELY_USED
 from overlace.analysis.study import Study
 from overlace.program.model import Operations
 from overlace.trace.arrays import Flags
@@ -97,3 +98,13 @@ def bound(parts: dict[str, int]) -> str:
         "host": parts["idle"],
     }
     return max(exposed, key=exposed.__getitem__)
+
+
+def used_devices(devices: pl.DataFrame) -> pl.DataFrame:
+    return devices.filter(pl.col("busy_ns") >= BARELY_USED * pl.col("busy_ns").max())
+
+
+def gpus_summed(devices: pl.DataFrame, per_step: bool) -> float:
+    """Over how many GPUs the tables add up. A step's figures are already those of one rank."""
+    used = used_devices(devices)
+    return max(used.height, 1) / max(used["rank"].n_unique() * per_step, 1)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import polars as pl
 
-from overlace.analysis.idle import BARELY_USED
+from overlace.analysis.breakdown import gpus_summed, used_devices
 from overlace.analysis.noise import noise_ns, step_scatter
 from overlace.analysis.step_summary import StepSummary
 
@@ -32,7 +32,7 @@ class Run:
 
     @property
     def used_devices(self) -> pl.DataFrame:
-        return self.devices.filter(pl.col("busy_ns") >= BARELY_USED * pl.col("busy_ns").max())
+        return used_devices(self.devices)
 
     @property
     def steady_count(self) -> int:
@@ -49,9 +49,7 @@ class Run:
         return self.steps.mean_ns if statistic == "mean" else self.steps.median_ns
 
     def gpus_summed(self, per_step: bool) -> float:
-        """Over how many GPUs the tables add up. A step's figures are already those of one rank."""
-        used = self.used_devices
-        return used.height / (used["rank"].n_unique() if per_step else 1)
+        return gpus_summed(self.devices, per_step)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

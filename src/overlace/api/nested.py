@@ -11,14 +11,14 @@ import numpy as np
 
 from overlace.api.nested_inputs import find_executor, find_model, read_problem
 from overlace.errors import OverlaceError
-from overlace.files import replacing
+from overlace.files import check_is_no_input, replacing
 from overlace.formats.graphs import read_vector
 from overlace.irregular import emitting
-from overlace.irregular.algorithms import Problem
 from overlace.irregular.choosing import Option, rank
 from overlace.irregular.execution import Placed, Runner, median_times_ns
 from overlace.irregular.loop import NestedLoop, on_host
 from overlace.irregular.model import Model
+from overlace.irregular.problem import Problem
 from overlace.irregular.sizes import Sizes, busy_lane_share
 from overlace.irregular.strategies import WITH_CHILDREN, Group, strategies_of, strategy_named
 from overlace.report.nested_report import Component, Factor, Nested, SizeRange, StrategyTime
@@ -51,7 +51,7 @@ def nested(
     """
     wanted = None if strategy in (None, "auto") else strategy_named(str(strategy))
     if output is not None:
-        _check_is_no_input(Path(output), (algorithm, graph, vector))
+        check_is_no_input(Path(output), (algorithm, graph, vector))
     problem, name, notes = read_problem(algorithm, graph, source, vector)
     loop = problem.loop
     backend = backend or ("cuda" if wanted in WITH_CHILDREN else None)
@@ -123,12 +123,6 @@ def _run(problem: Problem, placed: Placed, runner: Runner, **inputs: Any) -> Any
     placed.replace(problem.arrays_for(inputs))
     runner.run()
     return problem.decode(placed.output(problem.loop.written[0]))
-
-
-def _check_is_no_input(output: Path, inputs: Sequence[object]) -> None:
-    paths = [Path(given) for given in inputs if isinstance(given, str | os.PathLike)]
-    if output.exists() and any(path.exists() and output.samefile(path) for path in paths):
-        raise OverlaceError(f"{output} is an input, and would be overwritten. Choose another name.")
 
 
 def _write_values(values: Any, path: Path) -> None:

@@ -11,10 +11,11 @@ from overlace.backends.base import UnavailableError
 from overlace.backends.executors import Executor, open_executor
 from overlace.errors import OverlaceError
 from overlace.formats.graphs import read_graph, read_vector
-from overlace.irregular.algorithms import Problem, check_algorithm, problem_of
+from overlace.irregular.algorithms import check_algorithm, problem_of
 from overlace.irregular.loop import NestedLoop, is_on_device
 from overlace.irregular.loop_file import problem_in_file
 from overlace.irregular.model import Model, default_model, read_model, tuned_path, write_model
+from overlace.irregular.problem import Problem
 
 
 def read_problem(

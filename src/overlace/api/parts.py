@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from overlace.errors import OverlaceError
+from overlace.files import check_is_no_input
 from overlace.formats.detect import grouped, read_trace
 from overlace.formats.limits import MOST_RANKS
 from overlace.formats.recording import is_recording, notes_on_recording, read_rank
@@ -155,5 +156,4 @@ def refuse_to_overwrite(given: str | os.PathLike[str] | None, sources: Sequence[
     named = [source for source in sources if isinstance(source, str | os.PathLike)]
     paths = (path for part in (parts_of(named).parts if named else []) for path in part.paths)
     inputs = (file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
-    if any(file.exists() and output.samefile(file) for file in inputs):
-        raise OverlaceError(f"{output} is an input, and would be overwritten. Choose another name.")
+    check_is_no_input(output, inputs)

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from overlace.backends.base import Array, Facts, UnavailableError
-from overlace.backends.choice import check_backend_name
+from overlace.backends.base import Array, Facts
+from overlace.backends.choice import first_that_opens
 from overlace.backends.cuda import CudaBackend, explained
 from overlace.backends.nvrtc import compile_cuda, link_with_children, nearest_architecture
 from overlace.backends.opencl import OpenClBackend
@@ -146,11 +146,5 @@ def build_cubin(source: str, what: str, architecture: str, *, with_children: boo
 
 def open_executor(backend: str | None) -> Executor:
     """The named backend, or the first that has a device."""
-    reasons = []
-    for name in [backend] if backend else ["cuda", "opencl"]:
-        check_backend_name(name)
-        try:
-            return CudaExecutor() if name == "cuda" else OpenClExecutor()
-        except UnavailableError as error:
-            reasons.append(str(error))
-    raise UnavailableError("\n".join(reasons))
+    executors: dict[str, Callable[[], Executor]] = {"cuda": CudaExecutor, "opencl": OpenClExecutor}
+    return first_that_opens([backend] if backend else list(executors), executors)

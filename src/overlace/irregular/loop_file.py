@@ -8,8 +8,8 @@ import msgspec
 
 from overlace.errors import OverlaceError
 from overlace.formats.base import reading
-from overlace.irregular.algorithms import Problem, columns_of, real_vector_for, weights_of
 from overlace.irregular.loop import NestedLoop
+from overlace.irregular.problem import Problem, columns_of, real_vector_for, weights_of
 
 _MOST_BYTES = 1 << 20
 

@@ -1,6 +1,5 @@
 """What a subtask costs in each launch shape on one device, and where such models are kept."""
 
-import os
 import re
 from functools import cache
 from pathlib import Path
@@ -9,7 +8,7 @@ import msgspec
 import numpy as np
 
 from overlace.errors import OverlaceError
-from overlace.files import replacing
+from overlace.files import cache_folder, replacing
 from overlace.irregular.forest import Components, Tree
 from overlace.irregular.sizes import Floats
 from overlace.irregular.strategies import LANES
@@ -62,9 +61,7 @@ def default_model(is_cpu: bool) -> Model:
 
 def tuned_path(backend: str, device: str, compute_units: int) -> Path:
     name = re.sub(r"\W+", "-", f"{backend} {device} {compute_units}".lower())
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "overlace", f"{name}.json"
-    )
+    return cache_folder() / f"{name}.json"
 
 
 def read_model(path: Path) -> Model:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from overlace.errors import OverlaceError
-from overlace.files import replacing
+from overlace.files import cache_folder, replacing
 
 COLLECTORS = Path(__file__).with_name("collectors")
 
@@ -37,8 +37,7 @@ def built_collector(collector: str, flags: Sequence[str] = ()) -> Path:
     # Machines that share a home folder may differ in their processor or C library.
     recipe = repr((_FLAGS, list(flags), platform.machine(), platform.libc_ver())).encode()
     digest = hashlib.sha256(recipe + b"".join(file.read_bytes() for file in files)).hexdigest()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    library = cache / "overlace" / f"{collector}-{digest[:16]}.so"
+    library = cache_folder() / f"{collector}-{digest[:16]}.so"
     if not library.exists():
         _compile(collector, flags, library)
     return library

@@ -25,7 +25,7 @@ class Comparison(PagedResult):
     """
 
     screen_view = "comparison_screen:show_comparison"
-    page_view = "html.trace_pages:comparison_page"
+    page_view = "html.comparison_page:comparison_page"
 
     before_source: str
     after_source: str

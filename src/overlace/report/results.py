@@ -30,7 +30,7 @@ class Analysis(PagedResult):
     """
 
     screen_view = "analysis_screen:show_analysis"
-    page_view = "html.trace_pages:analysis_page"
+    page_view = "html.analysis_page:analysis_page"
 
     source: str
     profiler: str
@@ -71,7 +71,7 @@ class Prediction(PagedResult):
     """
 
     screen_view = "prediction_screen:show_prediction"
-    page_view = "html.trace_pages:prediction_page"
+    page_view = "html.prediction_page:prediction_page"
 
     source: str
     changes: list[str]

@@ -1,23 +1,21 @@
-"""The pages of `analyze`, `predict` and `compare`."""
+"""The page of `analyze`."""
 
 import shlex
 
 import polars as pl
 
 from overlace.advice.ranking import Advice
-from overlace.report import comparison_tables
+from overlace.analysis.breakdown import gpus_summed
 from overlace.report.analysis_screen import heading_parts
 from overlace.report.analysis_tables import scope_of
-from overlace.report.comparison_report import Comparison
 from overlace.report.html import charts
 from overlace.report.html.page import Chart, Choice, Figure, Page, Table
 from overlace.report.html.scenes import scenes_of
 from overlace.report.html.tables import table_of
-from overlace.report.prediction_screen import outcome_of
-from overlace.report.results import Analysis, Prediction
+from overlace.report.results import Analysis
 from overlace.report.terminal import with_range
 from overlace.report.words import IDLE_CAUSES, NO_OVERLAP_CAUSES, PARTS
-from overlace.units import format_joules, format_ns, format_share
+from overlace.units import format_ns, format_share
 
 _RANK_FIGURES = {
     "step_ns": "step",
@@ -129,7 +127,9 @@ def _operator_roofline(rates: pl.DataFrame) -> list[Chart]:
 
 def _analysis_tables(result: Analysis) -> list[Table]:
     scope, time = scope_of(result), "step_ns" if result.steps else "sum_ns"
-    within = "Times are those of one step." if result.steps else ""
+    in_step = "Times are those of one step." if result.steps else ""
+    gpus = round(gpus_summed(result.devices, bool(result.steps)))
+    within = f"{in_step} Device and idle times add up {gpus} GPUs.".strip() if gpus > 1 else in_step
     share = (pl.col(time) / pl.col(time).sum()).fill_nan(None).alias("share")
 
     def causes(title: str, frame: pl.DataFrame, key: str, words: dict[str, str]) -> list[Table]:
@@ -192,10 +192,10 @@ def _analysis_tables(result: Analysis) -> list[Table]:
                 **split,
                 "bus_bytes_per_s": "bus bandwidth",
             },
-            within,
+            in_step,
         ),
         *table_of(
-            "Ranks", result.ranks, {"source": "file", "rank": "rank", **_RANK_FIGURES}, within
+            "Ranks", result.ranks, {"source": "file", "rank": "rank", **_RANK_FIGURES}, in_step
         ),
         *table_of(
             "Operators' rates",
@@ -211,166 +211,3 @@ def _analysis_tables(result: Analysis) -> list[Table]:
         ),
         *table_of("Not advised", not_advised, {"change": "change", "why": "why"}),
     ]
-
-
-def _predicted(result: Prediction | Comparison) -> tuple[str, int, tuple[int, int, int]]:
-    """The measure, its baseline, and the prediction with its range."""
-    if result.baseline_step_ns is not None:
-        times_ns = result.predicted_step_ns or 0, result.low_step_ns or 0, result.high_step_ns or 0
-        return "step", result.baseline_step_ns, times_ns
-    return (
-        "span",
-        result.baseline_ns or 0,
-        (result.predicted_ns or 0, result.low_ns or 0, result.high_ns or 0),
-    )
-
-
-def _change_choice(result: Prediction | Comparison, title: str) -> Choice:
-    _, before_ns, times_ns = _predicted(result)
-    predicted, low, high = (time_ns / max(before_ns, 1) for time_ns in times_ns)
-    return Choice(
-        title=title,
-        scene="predicted",
-        outcome=with_range(*times_ns),
-        gain=f"{1 / predicted:.2f}x" if predicted else "",
-        bar=(predicted, low, high),
-        details=[("Requires", requirement) for requirement in result.requires],
-    )
-
-
-def prediction_page(result: Prediction) -> Page:
-    scenes, left_out = scenes_of(result.timelines())
-    measure, before_ns, times_ns = _predicted(result)
-    changes = " + ".join(result.changes) or "unchanged"
-    if not result.baseline_ns:
-        return Page(
-            command="predict", title=result.source, subtitle=changes, verdict=" ".join(result.notes)
-        )
-    figures = [
-        Figure(f"{measure.capitalize()} before", format_ns(before_ns)),
-        Figure(
-            "Predicted",
-            format_ns(times_ns[0]),
-            f"{format_ns(times_ns[1])} to {format_ns(times_ns[2])}",
-        ),
-        Figure(
-            "Modelled energy",
-            format_joules(result.energy_j),
-            f"from {format_joules(result.baseline_energy_j)}",
-        ),
-    ]
-    if result.replay:
-        figures.append(Figure("Replay error", format_share(result.replay.error, 1)))
-    programs = pl.DataFrame(result.programs) if result.programs else None
-    sharing = {
-        "source": "program",
-        "alone_ns": "alone",
-        "time_sliced_ns": "in time slices",
-        "mps_ns": "under MPS",
-        "slowdown": "slowdown",
-    }
-    return Page(
-        command="predict",
-        title=result.source,
-        subtitle=changes,
-        verdict=f"The {measure} of {format_ns(before_ns)} becomes {with_range(*times_ns)}: "
-        f"{outcome_of(before_ns, times_ns[0])}.",
-        figures=figures,
-        choices_title="Change",
-        choices=[_change_choice(result, changes)],
-        scenes=scenes,
-        tables=table_of("Programs", programs, sharing),
-        notes=result.notes,
-        left_out=left_out,
-    )
-
-
-def comparison_page(result: Comparison) -> Page:
-    scenes, left_out = scenes_of(result.timelines())
-    by_step = result.measure == "step"
-    before_ns, after_ns = (
-        (result.before_step_ns or 0, result.after_step_ns or 0)
-        if by_step
-        else (result.before_ns, result.after_ns)
-    )
-    share = after_ns / max(before_ns, 1)
-    choices = [
-        Choice(
-            title="After, as recorded",
-            scene="after",
-            outcome=format_ns(after_ns),
-            gain=f"{1 / share:.2f}x" if share else "",
-            bar=(share,) * 3,
-        )
-    ]
-    if result.changes:
-        choices.append(_change_choice(result, f"Predicted: {' + '.join(result.changes)}"))
-    noise = f"noise {format_ns(result.noise_ns)}" if result.noise_ns else ""
-    figures = [
-        Figure("Before", format_ns(before_ns), result.measure or ""),
-        Figure("After", format_ns(after_ns), result.measure or ""),
-        Figure("Change", f"{result.relative_change:+.1%}", noise),
-    ]
-    parts = pl.concat([result.parts.filter(pl.col("name") != "idle"), result.idle])
-    parts = parts.with_columns(pl.col("name").replace(comparison_tables.TIME_WORDS))
-    times = {
-        "name": "name",
-        "before_ns": "before",
-        "after_ns": "after",
-        "difference_ns": "change",
-        "share": "share",
-    }
-    launches = {
-        "before_count": "launches before",
-        "after_count": "after",
-        "before_launch_ns": "each before",
-        "after_launch_ns": "after",
-    }
-    return Page(
-        command="compare",
-        title=comparison_tables.heading(result),
-        subtitle=comparison_tables.kernel_counts(result) or "",
-        verdict=" ".join(filter(None, [result.verdict, comparison_tables.check(result)])),
-        figures=figures if result.outcome else [],
-        choices_title="Under the run before" if result.outcome else "",
-        choices=choices if result.outcome else [],
-        scenes=scenes,
-        charts=[
-            *charts.step_times(dict(zip(("before", "after"), result.step_summaries, strict=False))),
-            *charts.bars(
-                "Where the difference lies",
-                "After minus before.",
-                parts["name", "difference_ns"].rows(),
-                are_differences=True,
-            ),
-            *charts.bars(
-                "Kernels that differ most",
-                "After minus before.",
-                result.kernels["label", "difference_ns"].rows(),
-                are_differences=True,
-            ),
-        ],
-        tables=[
-            *table_of("GPU time", parts, times),
-            *table_of(
-                "Kernels",
-                result.kernels,
-                {
-                    "label": "kernel",
-                    "status": "status",
-                    **launches,
-                    "difference_ns": "change",
-                    "share": "share",
-                },
-            ),
-            *table_of(
-                "Operators",
-                result.operators if result.are_operators_comparable else None,
-                times,
-                "Device and idle time.",
-            ),
-            *table_of("Ranges", result.ranges, times, "Device and idle time."),
-        ],
-        notes=result.notes,
-        left_out=left_out,
-    )

@@ -1,0 +1,84 @@
+"""The page of `predict`."""
+
+import polars as pl
+
+from overlace.report.comparison_report import Comparison
+from overlace.report.html.page import Choice, Figure, Page
+from overlace.report.html.scenes import scenes_of
+from overlace.report.html.tables import table_of
+from overlace.report.prediction_screen import outcome_of
+from overlace.report.results import Prediction
+from overlace.report.terminal import with_range
+from overlace.units import format_joules, format_ns, format_share
+
+
+def _predicted(result: Prediction | Comparison) -> tuple[str, int, tuple[int, int, int]]:
+    """The measure, its baseline, and the prediction with its range."""
+    if result.baseline_step_ns is not None:
+        times_ns = result.predicted_step_ns or 0, result.low_step_ns or 0, result.high_step_ns or 0
+        return "step", result.baseline_step_ns, times_ns
+    return (
+        "span",
+        result.baseline_ns or 0,
+        (result.predicted_ns or 0, result.low_ns or 0, result.high_ns or 0),
+    )
+
+
+def change_choice(result: Prediction | Comparison, title: str) -> Choice:
+    _, before_ns, times_ns = _predicted(result)
+    predicted, low, high = (time_ns / max(before_ns, 1) for time_ns in times_ns)
+    return Choice(
+        title=title,
+        scene="predicted",
+        outcome=with_range(*times_ns),
+        gain=f"{1 / predicted:.2f}x" if predicted else "",
+        bar=(predicted, low, high),
+        details=[("Requires", requirement) for requirement in result.requires],
+    )
+
+
+def prediction_page(result: Prediction) -> Page:
+    scenes, left_out = scenes_of(result.timelines())
+    measure, before_ns, times_ns = _predicted(result)
+    changes = " + ".join(result.changes) or "unchanged"
+    if not result.baseline_ns:
+        return Page(
+            command="predict", title=result.source, subtitle=changes, verdict=" ".join(result.notes)
+        )
+    figures = [
+        Figure(f"{measure.capitalize()} before", format_ns(before_ns)),
+        Figure(
+            "Predicted",
+            format_ns(times_ns[0]),
+            f"{format_ns(times_ns[1])} to {format_ns(times_ns[2])}",
+        ),
+        Figure(
+            "Modelled energy",
+            format_joules(result.energy_j),
+            f"from {format_joules(result.baseline_energy_j)}",
+        ),
+    ]
+    if result.replay:
+        figures.append(Figure("Replay error", format_share(result.replay.error, 1)))
+    programs = pl.DataFrame(result.programs) if result.programs else None
+    sharing = {
+        "source": "program",
+        "alone_ns": "alone",
+        "time_sliced_ns": "in time slices",
+        "mps_ns": "under MPS",
+        "slowdown": "slowdown",
+    }
+    return Page(
+        command="predict",
+        title=result.source,
+        subtitle=changes,
+        verdict=f"The {measure} of {format_ns(before_ns)} becomes {with_range(*times_ns)}: "
+        f"{outcome_of(before_ns, times_ns[0])}.",
+        figures=figures,
+        choices_title="Change",
+        choices=[change_choice(result, changes)],
+        scenes=scenes,
+        tables=table_of("Programs", programs, sharing),
+        notes=result.notes,
+        left_out=left_out,
+    )
