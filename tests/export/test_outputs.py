@@ -20,15 +20,12 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("to", FORMATS)
-def test_an_earlier_export_is_replaced_only_by_force(to, tmp_path):
+def test_an_earlier_export_is_replaced(to, tmp_path):
     overlace.export(awkward_trace(), to=to, output=tmp_path / "out")
     before = contents(tmp_path)
     other = {"device": "a100", "op": [{"name": "only", "duration_us": 5}]}
 
-    with pytest.raises(overlace.OverlaceError, match="--force"):
-        overlace.export(other, to=to, output=tmp_path / "out")
-    assert contents(tmp_path) == before
-    overlace.export(other, to=to, output=tmp_path / "out", force=True)
+    overlace.export(other, to=to, output=tmp_path / "out")
     assert contents(tmp_path) != before
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
@@ -37,20 +34,20 @@ def test_an_earlier_export_is_replaced_only_by_force(to, tmp_path):
 @pytest.mark.parametrize(
     "target", ["", "traces.otf2", "traces.def", "traces", "traces/0.evt", ".."]
 )
-def test_inputs_survive_force(to, target, tmp_path):
+def test_inputs_survive(to, target, tmp_path):
     archive = shutil.copytree(shared("traces/otf2/cuda_2_ranks"), tmp_path / "archive")
 
     with pytest.raises(overlace.OverlaceError, match="an input"):
-        overlace.export(archive / "traces.otf2", to=to, output=archive / target, force=True)
+        overlace.export(archive / "traces.otf2", to=to, output=archive / target)
 
 
 @pytest.mark.parametrize("to", ["otf2", "tau"])
-def test_a_folder_with_other_files_survives_force(to, tmp_path):
+def test_a_folder_with_other_files_survives(to, tmp_path):
     overlace.export(awkward_trace(), to=to, output=tmp_path)
     (tmp_path / "thesis.tex").write_text("mine")
 
     with pytest.raises(overlace.OverlaceError, match="Name a new folder"):
-        overlace.export(awkward_trace(), to=to, output=tmp_path, force=True)
+        overlace.export(awkward_trace(), to=to, output=tmp_path)
 
 
 def test_a_failed_run_leaves_the_old_folder_whole(tmp_path, monkeypatch):
@@ -62,7 +59,7 @@ def test_a_failed_run_leaves_the_old_folder_whole(tmp_path, monkeypatch):
 
     monkeypatch.setattr(tau, "_profile", disk_full)
     with pytest.raises(overlace.OverlaceError, match="No space"):
-        overlace.export(awkward_trace(), to="tau", output=tmp_path / "out", force=True)
+        overlace.export(awkward_trace(), to="tau", output=tmp_path / "out")
     assert contents(tmp_path) == before
 
 
@@ -77,4 +74,4 @@ def test_the_command_prints_what_the_function_returns(tmp_path):
     words = ["export", str(source), "--to", "tau", "-o", str(output), "--json"]
     printed = json.loads(CliRunner().invoke(app, words).stdout)
 
-    assert printed == overlace.export(source, to="tau", output=output, force=True).to_dict()
+    assert printed == overlace.export(source, to="tau", output=output).to_dict()

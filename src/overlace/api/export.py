@@ -26,12 +26,10 @@ _IS_OWN_FOLDER: dict[str, Callable[[Path], bool]] = {
 }
 
 
-def export(
-    *sources: Source, to: str, output: str | os.PathLike[str], force: bool = False
-) -> Export:
+def export(*sources: Source, to: str, output: str | os.PathLike[str]) -> Export:
     """Convert a trace to a "perfetto" or "parquet" file, or to an "otf2" or "tau" folder.
 
-    `force` replaces a file, or a folder that holds only an earlier export.
+    It replaces a file, or a folder that holds only an earlier export.
 
     >>> import tempfile
     >>> folder = tempfile.TemporaryDirectory()
@@ -50,7 +48,7 @@ def export(
         library()  # Says that it is missing before a long read.
     path = Path(output)
     try:
-        _require_free(path, name, sources, force)
+        _require_free(path, name, sources)
     except OSError as error:
         raise OverlaceError(f"Cannot write {path}: {error.strerror or error}.") from error
     trace = load(*sources)
@@ -79,7 +77,7 @@ def _paths(sources: Sequence[Source]) -> list[Path]:
     return [Path(s).resolve() for s in sources if isinstance(s, str | os.PathLike)]
 
 
-def _require_free(path: Path, name: str, sources: Sequence[Source], force: bool) -> None:
+def _require_free(path: Path, name: str, sources: Sequence[Source]) -> None:
     if not path.absolute().parent.is_dir():
         raise OverlaceError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     if not path.exists():
@@ -96,12 +94,9 @@ def _require_free(path: Path, name: str, sources: Sequence[Source], force: bool)
     if name not in _IS_OWN_FOLDER:
         if not path.is_file():
             raise OverlaceError(f"{path} is not a file, and a {name} export is one. Name a file.")
-        is_empty = path.stat().st_size == 0
     elif not path.is_dir() or target == Path.cwd():
         raise OverlaceError(f"{path} cannot become the folder of this export. Name a new folder.")
-    elif not (is_empty := not any(path.iterdir())) and not _IS_OWN_FOLDER[name](path):
+    elif any(path.iterdir()) and not _IS_OWN_FOLDER[name](path):
         raise OverlaceError(
             f"{path} holds files that are not an earlier {name} export. Name a new folder."
         )
-    if not is_empty and not force:
-        raise OverlaceError(f"{path} exists. Choose another name, or replace it with --force.")

@@ -6,18 +6,11 @@ from typing import Annotated
 import typer
 
 import overlace
-from overlace.cli import common, completing
+from overlace.cli import common
 
 
 def command(
-    backend: Annotated[
-        str | None,
-        typer.Option(
-            metavar="B",
-            autocompletion=completing.backends,
-            help="cuda or opencl. Default: the first that works.",
-        ),
-    ] = None,
+    backend: common.Backend = None,
     output: Annotated[
         Path | None,
         typer.Option(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from overlace import progress
+from overlace.cli import completing
 
 if TYPE_CHECKING:
     from overlace.report.result import Result
@@ -45,6 +46,14 @@ Counters = Annotated[
 Cluster = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Read the ranks on this Dask cluster, or on `local`."),
+]
+Backend = Annotated[
+    str | None,
+    typer.Option(
+        metavar="B",
+        autocompletion=completing.backends,
+        help="Run on cuda or opencl. By default, the first with a device.",
+    ),
 ]
 Html = Annotated[
     Path | None, typer.Option(metavar="F", help="Also write a report: one page that works offline.")

@@ -38,7 +38,7 @@ def command(
     html: common.Html = None,
     json: common.Json = False,
 ) -> None:
-    """Show what differs between two runs, and whether it is more than noise."""
+    """Show what differs between two runs, beyond the noise."""
     from overlace.report.comparison_markdown import comparison_markdown
 
     if markdown and json:

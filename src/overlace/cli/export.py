@@ -28,11 +28,10 @@ def command(
             help="A file for perfetto (.json or .json.gz) and parquet, a folder for otf2 and tau.",
         ),
     ],
-    force: Annotated[bool, typer.Option("--force", help="Replace an earlier export.")] = False,
     json: common.Json = False,
 ) -> None:
-    """Convert a trace for Perfetto, Vampir, ParaProf or a data frame library."""
+    """Convert a trace for Perfetto, Vampir, ParaProf or polars."""
 
     with common.showing_progress():
-        result = overlace.export(*sources, to=to, output=output, force=force)
+        result = overlace.export(*sources, to=to, output=output)
     common.print_result(result, as_json=json)

@@ -27,14 +27,7 @@ def command(
             help="Use this one instead of the predicted best. `all` times every one.",
         ),
     ] = None,
-    backend: Annotated[
-        str | None,
-        typer.Option(
-            metavar="B",
-            autocompletion=completing.backends,
-            help="cuda or opencl. By default, the first with a device.",
-        ),
-    ] = None,
+    backend: common.Backend = None,
     source: Annotated[
         int | None, typer.Option(metavar="N", help="Where bfs and sssp start, counted from 0.")
     ] = None,
@@ -53,7 +46,7 @@ def command(
     ] = False,
     json: common.Json = False,
 ) -> None:
-    """Choose, generate and run balanced kernels for an irregular loop."""
+    """Generate and run balanced kernels for an irregular loop."""
 
     with common.showing_progress():
         result = overlace.nested(

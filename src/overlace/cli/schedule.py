@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import overlace
-from overlace.cli import common, completing
+from overlace.cli import common
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -38,17 +38,12 @@ def command(
     run: Annotated[
         bool, typer.Option("--run", help="Compile the kernels' source, run the plan and time it.")
     ] = False,
-    backend: Annotated[
-        str | None,
-        typer.Option(
-            metavar="B", autocompletion=completing.backends, help="cuda or opencl, for --run."
-        ),
-    ] = None,
+    backend: common.Backend = None,
     full: Annotated[bool, typer.Option("--full", help="Print every launch and round.")] = False,
     html: common.Html = None,
     json: common.Json = False,
 ) -> None:
-    """Find the best launch order, streams and clocks, for time or energy."""
+    """Find the best order, streams and clocks, for time or energy."""
 
     with common.showing_progress():
         result = overlace.schedule(
