@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from overlace import OverlaceError
 from overlace.api import workers
 from overlace.api.parts import Part
 from overlace.trace.tables import ACTIVITIES, CALLS, MESSAGES, Trace, conform
+from overlace.units import format_ns
 from tests.shared_data import shared
 
 CLOCKS_US = {1: 25_000.0, 3: -3.6e8}
@@ -186,6 +188,33 @@ def test_mpi_messages_hold_up_their_receivers():
         assert overlace.predict(*slow, changes=change).predicted_step_ns == pytest.approx(
             happened_ns, rel=0.03
         )
+
+
+def test_a_faster_rank_does_not_lengthen_the_span_by_starting_earlier():
+    def with_start_up(trace):
+        building = {"name": ["cuModuleLoad"], "start_ns": -(10**9), "end_ns": -1000}
+        building = conform(pl.DataFrame(building | {"rank": trace.calls["rank"][0]}), CALLS)
+        return replace(trace, calls=pl.concat([building, trace.calls]))
+
+    faster = overlace.predict(*map(with_start_up, halo_job([1000, 3000])), changes="rank=1:2")
+
+    assert faster.predicted_ns == pytest.approx(faster.baseline_ns / 2, rel=0.1)
+
+
+def test_a_faster_collective_does_not_explain_less_kernel_time(job, tmp_path):
+    verdict = overlace.compare(job, write_job(tmp_path, 4)).verdict
+
+    assert "Kernel time fell" in verdict
+    assert "nccl" not in verdict
+
+
+def test_the_screen_of_several_gpus_in_one_process_shows_their_mean(capsys):
+    result = overlace.analyze(shared("traces/xla/mi300_jax_conv.xplane.pb"), advice=False)
+    result.show()
+
+    screen, longest = capsys.readouterr().out, result.kernels.row(0, named=True)
+    assert re.search(rf"{longest['label']} +{format_ns(longest['step_ns'] / 8)}", screen)
+    assert "inflates" not in screen
 
 
 def test_no_message_arrives_before_it_was_sent():

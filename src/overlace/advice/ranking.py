@@ -206,8 +206,7 @@ def _in_vendors_words(forecaster: Forecaster, text: str) -> str:
     if forecaster.program.uses_opencl:
         for cudas, opencls in _IN_OPENCL.items():
             text = re.sub(cudas, opencls, text)
-    uses_hip = any(name.startswith("hip") for name in forecaster.program.call_names)
-    return re.sub(r"\bcuda(?=[A-Z])", "hip", text) if uses_hip else text
+    return re.sub(r"\bcuda(?=[A-Z])", "hip", text) if forecaster.program.uses_hip else text
 
 
 def _ceiling(forecaster: Forecaster, change: Change, timeline: Timeline) -> Ceiling:

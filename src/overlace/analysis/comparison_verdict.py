@@ -6,7 +6,7 @@ import polars as pl
 
 from overlace.analysis.comparison import Headline, Run
 from overlace.analysis.differences import Differences
-from overlace.trace.names import PROFILER_STEP
+from overlace.trace.names import PROFILER_STEP, is_communication
 from overlace.units import format_ns, format_share
 
 _PARTS = {
@@ -87,8 +87,9 @@ def _reason(part: dict[str, Any], found: Differences) -> str:
             detail += f'{"" if detail else ", mostly"} in "{_short(place["name"])}"'
     elif part["name"] == "compute":
         # Where kernels replace each other, one that came or went is only half of the cause.
-        kernel = most_of(found.kernels.filter(pl.col("status") != "same"))
-        is_swap = {"new", "gone"} <= set(found.kernels["status"])
+        computing = found.kernels.filter([not is_communication(n) for n in found.kernels["name"]])
+        kernel = most_of(computing.filter(pl.col("status") != "same"))
+        is_swap = {"new", "gone"} <= set(computing["status"])
         device_change = pl.col("after_device_ns") - pl.col("before_device_ns")
         operator = most_of(found.operators.with_columns(difference_ns=device_change))
         if kernel and not (is_swap and kernel["status"] in ("new", "gone")):

@@ -16,6 +16,7 @@ from overlace.units import SECOND, counted, format_bytes, format_ns, format_shar
 
 _NOTABLE_IDLE = 0.15
 _NOTABLE_OVERHEAD = 0.15
+_NOTABLE_STACKS = 0.01
 _MUCH_OVERHEAD = 0.4
 _MOST = 0.5
 _NEARLY_ALL = 0.9
@@ -151,7 +152,8 @@ def _idle_in_call(study: Study, gaps: Gaps) -> tuple[str, float]:
 
 
 def profiler_sentence(overhead: Overhead) -> str | None:
-    if overhead.host_share < _NOTABLE_OVERHEAD and not overhead.has_python_stacks:
+    # The cost of stacks is assumed and not measured, so less of it is worth a warning.
+    if overhead.host_share < (_NOTABLE_STACKS if overhead.has_python_stacks else _NOTABLE_OVERHEAD):
         return None
     signs = ["it recorded Python stacks"] * overhead.has_python_stacks
     if (overhead.cheap_operator_ns or 0) > 2000:

@@ -110,10 +110,12 @@ def _analysed(source: Source, side: str, wanted_range: str | None, cluster: str 
 
 
 def _notes_by_side(before: list[str], after: list[str]) -> list[str]:
-    return [
-        *(f"{'Both' if note in after else 'Before'}: {note}" for note in before),
-        *(f"After: {note}" for note in after if note not in before),
+    """The sides take turns, as each lists its gravest notes first and the screen shows few."""
+    placed = [
+        *((k, f"{'Both' if note in after else 'Before'}: {note}") for k, note in enumerate(before)),
+        *((k, f"After: {note}") for k, note in enumerate(after) if note not in before),
     ]
+    return [note for _, note in sorted(placed, key=lambda pair: pair[0])]
 
 
 def _run(analysis: Analysis) -> Run:

@@ -94,12 +94,13 @@ def _predicted(
     )
     forecaster = sharing_forecaster(names, alone, sharing) if sharing else alone[0]
     forecast = forecaster.forecast(changes)
+    saving: list[str] = []
     if save is not None:
         study = jobs[0].ranks[0].study if len(jobs[0].ranks) == 1 else None
         predicted = as_trace(
             forecast.timeline, study.trace if study else Trace(source=names[0], profiler="")
         )
-        write_perfetto(shifted(predicted, jobs[0].origin_ns), Path(save))
+        saving += write_perfetto(shifted(predicted, jobs[0].origin_ns), Path(save))
     obstacles, requires = _conditions(forecaster.program, changes)
     inflation = profiler_sentence(jobs[0].overhead) if unprofiled_step_ns is None else None
     notes = [
@@ -107,6 +108,7 @@ def _predicted(
         *forecast.timeline.program.notes,
         *(note for job in jobs for note in notes_of(job)),
         inflation,
+        *saving,
     ]
     # Programs that share a GPU each have a step of their own.
     span, step = forecast.span, None if sharing else forecast.step

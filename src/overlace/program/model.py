@@ -308,6 +308,10 @@ class Program:
         return launches & (calls.cost_ns + calls.return_ns > _FIRST_LAUNCH_NS)
 
     @property
+    def uses_hip(self) -> bool:
+        return any(name.startswith("hip") for name in self.call_names)
+
+    @property
     def uses_opencl(self) -> bool:
         return any(name.startswith("clEnqueue") for name in self.call_names)
 

@@ -103,7 +103,7 @@ def with_launched_ops(program: Program, added: Operations, behind: Ints, cost_ns
     )
     order = calls.order[behind] + 0.2 * (rank + 1) / (rank.max() + 2)
     is_copy = ~np.isin(added.kind, (Kind.KERNEL, Kind.MEMSET, Kind.GRAPH))
-    prefix = "hip" if any(name.startswith("hip") for name in program.call_names) else "cuda"
+    prefix = "hip" if program.uses_hip else "cuda"
     launches = replace(
         host_work.instants(
             CallKind.LAUNCH,

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from overlace.advice.ranking import Advice
-from overlace.analysis.idle import BARELY_USED
+from overlace.analysis.breakdown import used_devices
 from overlace.report import analysis_tables as tables
 from overlace.report import rank_tables
 from overlace.report.results import Analysis
@@ -99,7 +99,7 @@ def heading_parts(result: Analysis) -> list[str]:
 
 def _time_lines(result: Analysis) -> Iterator[RenderableType]:
     scope = tables.scope_of(result)
-    used = result.devices.filter(pl.col("busy_ns") >= BARELY_USED * pl.col("busy_ns").max())
+    used = used_devices(result.devices)
     means: dict[str, Any] = used.select(pl.col("^.*_ns$").mean()).row(0, named=True)
     parts = []
     for part, word in (

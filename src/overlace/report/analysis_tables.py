@@ -1,4 +1,4 @@
-"""The tables of `analyze`. Where there are steps, their times are those of one step."""
+"""The tables of `analyze`. Their times are a GPU's mean, in one step where there are steps."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 from rich.table import Table
 
+from overlace.analysis.breakdown import gpus_summed
 from overlace.report.results import Analysis
 from overlace.report.terminal import table
 from overlace.report.words import IDLE_CAUSES, NO_OVERLAP_CAUSES, PARTS
@@ -19,6 +20,7 @@ from overlace.units import (
 )
 
 _WORTH_NAMING = 0.03
+_NCCL_PREFIX = re.compile(r"^nccl(Dev)?Kernel_")  # It would crowd out the collective's name.
 
 
 def scope_of(result: Analysis) -> str:
@@ -69,8 +71,10 @@ def kernels(result: Analysis, count: int) -> Table | None:
     totals = result.kernels.group_by("label").agg(time_ns=pl.col(_time_column(result)).sum())
     totals = totals.filter(pl.col("time_ns") > 0).sort("time_ns", "label", descending=[True, False])
     whole_ns = totals["time_ns"].sum()
+    gpus = gpus_summed(result.devices, bool(result.steps))
     rows = [
-        (n, format_ns(t), format_share(t, float(whole_ns))) for n, t in totals.head(count).rows()
+        (_NCCL_PREFIX.sub("nccl ", n), format_ns(t / gpus), format_share(t, float(whole_ns)))
+        for n, t in totals.head(count).rows()
     ]
     return table(["Kernel", "time", "share"], rows) if rows else None
 
@@ -81,10 +85,13 @@ def ranges(result: Analysis, count: int) -> Table | None:
     host, device, idle = (pl.col(f"{scope}{time}_ns") for time in ("host", "device", "idle"))
     whole_ns = result.steps.median_ns if result.steps else max(result.devices["span_ns"])
     own = result.ranges.filter(host + device > _WORTH_NAMING * whole_ns)
-    holds_all = (device >= result.kernels[_time_column(result)].sum()) & (host >= 0.9 * host.max())
+    kernels_ns = float(result.kernels[_time_column(result)].sum())
+    holds_all = (device >= 0.99 * kernels_ns) & (host >= 0.9 * host.max())
     own = own.filter(~holds_all)
     own = own.sort(idle + device, host, "name", descending=[True, True, False]).head(count)
-    rows = [(n, *map(format_ns, times)) for n, *times in own.select("name", host, idle).rows()]
+    ranks = 1 if result.steps else result.devices["rank"].n_unique()
+    means = own.select("name", host / ranks, idle / gpus_summed(result.devices, bool(scope)))
+    rows = [(name, *map(format_ns, times_ns)) for name, *times_ns in means.rows()]
     return table(["Range", "host", "GPU idle"], rows) if rows else None
 
 
@@ -110,7 +117,8 @@ def _short_shapes(shapes: str | None) -> str:
 def attribution(result: Analysis, count: int) -> Table:
     assert result.attribution is not None and result.by
     times = pl.col(f"{scope_of(result)}{time}_ns" for time in ("device", "idle"))
-    owners = result.attribution.select("name", "shapes", times).filter(pl.sum_horizontal(times) > 0)
+    means = times / gpus_summed(result.devices, bool(result.steps))
+    owners = result.attribution.select("name", "shapes", means).filter(pl.sum_horizontal(times) > 0)
     whole_ns = owners.select(pl.sum_horizontal(times).sum()).item()
     peaks = {(r["name"], r["shapes"]): _of_peak(r) for r in result.rates.iter_rows(named=True)}
     has_peaks = result.by == "operator" and bool(peaks)

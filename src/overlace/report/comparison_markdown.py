@@ -11,7 +11,7 @@ _ROW_COUNT = 10
 _LONGEST_NAME = 100
 # Backslashes do not stop a host from linking @names, #numbers and addresses, and code spans do.
 _HARMLESS_WORD = re.compile(
-    r"""["(]?(?:[±+-]?[\d.,]+[%x]?|[^\W_]+(?:['-][^\W\d_]+)*|[+→])[")]?[.,:;]?"""
+    r"""["(]?(?:[±+-]?[\d.,]+[%x]?|[^\W_]+(?:['-][^\W\d_]+)*'?|[+→])[")]?[.,:;]?"""
 )
 
 

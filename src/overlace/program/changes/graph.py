@@ -112,17 +112,20 @@ class Graph(PlainChange):
             if with_pytorch
             else "Capture it once with cudaStreamBeginCapture, and replay it with cudaGraphLaunch."
         )
-        graph = "command buffer" if program.uses_opencl else "CUDA graph"
+        graph = "HIP graph" if program.uses_hip else "CUDA graph"
         if program.uses_opencl:
+            graph = "command buffer"
             how = "Record it once with cl_khr_command_buffer, if your driver has that extension."
         if graphs > 1:
             how += f" Split it at {', '.join(splits) or 'long stretches of host work'}."
         elif splits:
             how += f" Leave out {', '.join(splits)}."
+        is_threaded = len(np.unique(calls.thread[captured])) > len(set(program.threads.process))
+        spends = "The host's threads together spend" if is_threaded else "The host spends"
         return Explanation(
             title=f"Launch {what} as " + (f"a {graph}" if graphs == 1 else f"{graphs} {graph}s"),
             why=(
-                f"The host spends {format_ns(host_ns / count)}{per_step(program)} on "
+                f"{spends} {format_ns(host_ns / count)}{per_step(program)} on "
                 f"{counted(launches / count, 'launch', 'launches')}, and a graph needs one."
             ),
             how=how,

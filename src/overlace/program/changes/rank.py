@@ -42,6 +42,9 @@ class RankSpeed(Change):
         kernels = own & ops.is_kernel & ~ops.is_collective
         faster = ops.updated(kernels, alone_ns=np.round(ops.alone_ns[kernels] / self.factor))
         calls = program.threads.rank[program.calls.thread] == self.rank
+        # The span begins with device work, so a shorter start-up would only lengthen it.
+        launches = program.calls.order[calls & host_work.launching_calls(program)]
+        calls &= program.calls.order > launches.min(initial=np.inf)
         work = host_work.work_of_calls(program, calls, with_think=True)
         program = host_work.scaled(replace(program, ops=faster), work, 1 / self.factor)
         return with_collectives_noted(program, own)
