@@ -38,8 +38,11 @@ def test_json_is_what_the_functions_return():
 def test_bad_input_gets_one_message_and_exit_2(arguments, message):
     result = run(*arguments)
 
-    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
-    assert message in result.stderr
+    # On a slow machine, lines of progress come first.
+    *progress, error = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (2, "")
+    assert all(line.endswith("...") for line in progress)
+    assert message in error
 
 
 def test_names_from_a_trace_stay_text(saved):

@@ -3,7 +3,7 @@
 Null stands for what a file does not say. A correlation is unique only within its process.
 """
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from enum import IntEnum
 from typing import Any
 
@@ -211,6 +211,8 @@ class Trace:
     """One timeline, recorded or simulated.
 
     >>> trace = overlace.load("examples/synthetic_training.json.gz")
+    >>> trace
+    <Trace of 'synthetic_training.json.gz', with rows in activities=1,044, calls=1,058, ranges=1,080>
     >>> trace.ranges.filter(name="load_batch").height
     12
     """
@@ -233,6 +235,12 @@ class Trace:
     overhead_per_call_ns: int | None = None  # The recorder's own, where it measured that.
     time_resolution_ns: int = 1  # How finely the file gives start times.
     notes: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        """Nine tables would fill a notebook's screen."""
+        parts = ((part.name, getattr(self, part.name)) for part in fields(self))
+        rows = (f"{n}={t.height:,}" for n, t in parts if isinstance(t, pl.DataFrame) and t.height)
+        return f"<Trace of {self.source!r}, with rows in {', '.join(rows) or 'no table'}>"
 
     def device_info(self, rank: int, index: int) -> DeviceInfo:
         described = (info for info in self.devices if (info.rank, info.index) == (rank, index))

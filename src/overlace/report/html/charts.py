@@ -37,6 +37,14 @@ def _axes(x: str, y: str, **more: Any) -> dict[str, Any]:
     return {name: axes.get(name, {}) | more.pop(name, {}) for name in axes} | more
 
 
+def _log_axis(values: Sequence[float]) -> dict[str, Any]:
+    """Plotly's own ticks on a short axis are bare digits between the powers of ten."""
+    low, high = np.log10([min(values), max(values)])
+    steps = (1,) if high - low > 2.5 else (1, 2, 5)
+    ticks = [step * 10.0**power for power in range(int(low) - 1, int(high) + 2) for step in steps]
+    return {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:,g}" for tick in ticks]}
+
+
 def step_times(runs: Mapping[str, StepSummary | None]) -> list[Chart]:
     known = {name: steps for name, steps in runs.items() if steps and len(steps.times_ns) > 1}
     if not known:
@@ -178,8 +186,8 @@ def roofline(
             "hovertemplate": "%{text}<br>%{y:.3r} TFLOP/s at %{x:.3r} FLOP/B<extra></extra>",
         }
     )
-    log = {"type": "log", "nticks": 6, "exponentformat": "none"}
-    layout = _axes("FLOP for each byte", "TFLOP/s", xaxis=log, yaxis=log, showlegend=True)
+    across, up = (_log_axis([v for line in data for v in line[axis]]) for axis in "xy")
+    layout = _axes("FLOP for each byte", "TFLOP/s", xaxis=across, yaxis=up, showlegend=True)
     return [
         Chart(
             title="Roofline",
