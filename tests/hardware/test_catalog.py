@@ -1,9 +1,11 @@
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import overlace
 from overlace.errors import OverlaceError
 from overlace.hardware.catalog import builtin_devices, describe_device, find_device
 
@@ -196,3 +198,12 @@ def test_any_report_gives_a_usable_device(**report):
     assert device.name
     assert device.copy_engines >= 1
     assert all(0 < peak < math.inf for peak in device.peak_flops.values())
+
+
+def test_the_list_shows_a_gpu_that_lacks_optional_figures(capsys):
+    listed = overlace.devices()
+    sparse = replace(listed.devices[0], key="sparse", tdp_w=None, memory_bytes_per_s=None)
+
+    replace(listed, devices=[*listed.devices, sparse]).show()
+
+    assert capsys.readouterr().out.splitlines()[-1].endswith(str(sparse.sm_count))

@@ -32,9 +32,9 @@ def show_devices(console: Console, result: DeviceList, full: bool = False) -> No
         (
             f"{device.key:14} {device.name}",
             device.architecture or "",
-            str(device.sm_count),
-            f"{format_bytes(device.memory_bytes_per_s or 0)}/s",
-            f"{device.tdp_w:.0f} W",
+            str(device.sm_count or ""),
+            f"{format_bytes(device.memory_bytes_per_s)}/s" if device.memory_bytes_per_s else "",
+            f"{device.tdp_w:.0f} W" if device.tdp_w else "",
         )
         for device in result.devices
     ]
