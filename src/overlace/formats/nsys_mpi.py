@@ -10,13 +10,14 @@ from overlace.formats.tidy import conform
 from overlace.trace.tables import CALLS, MESSAGES, RANGES, TABLES, Trace
 
 _P2P, _COLLECTIVES, _WAITS = "MPI_P2P_EVENTS", "MPI_COLLECTIVES_EVENTS", "MPI_START_WAIT_EVENTS"
-EVENT_TABLES = (_P2P, _COLLECTIVES, _WAITS, "MPI_OTHER_EVENTS")
+_WITHOUT_ARGUMENTS = "MPI_OTHER_EVENTS"  # Also holds sends and receives with MPI_PROC_NULL.
+EVENT_TABLES = (_P2P, _COLLECTIVES, _WAITS, _WITHOUT_ARGUMENTS)
 
 _COMMUNICATOR = {"handle": "commHandle", "uid": "commUid"}
 _EVENT = {"thread": "globalTid", "name": "textId", "request": "requestHandle"}
 _MESSAGE = {"tag": "tag", "remote": "remoteRank", "bytes": "size"}
 _GROUP = {"rank": "rank", "local": "localRank", "members": "size", "created_ns": "timestamp"}
-_ROOT = {"root": "groupRoot", "root_uid": "groupRootUid"}
+_ORIGIN = {"parent": "parentHandle", "root": "groupRoot", "root_uid": "groupRootUid"}
 _CALL = ("process", "thread", "start_ns", "end_ns", "name")
 _REQUEST = ("process", "request")
 _FIRST_CORRELATION = 2**32  # Beyond CUPTI's.
@@ -38,7 +39,9 @@ def with_mpi(
         pl.concat(database.read(t, columns).with_columns(table=pl.lit(t)) for t in EVENT_TABLES)
         .with_columns(*pid_and_tid, looked_up("name", strings))
         .drop_nulls(_CALL)
-        .sort("start_ns", maintain_order=True)
+        .sort("start_ns", "end_ns", maintain_order=True)
+        # The sending row of an MPI_Sendrecv ends where it starts.
+        .with_columns(pl.col("end_ns").max().over("process", "thread", "start_ns", "name"))
     )
     if rows.height:
         # A call that completes several requests has a row for each.
@@ -46,7 +49,7 @@ def with_mpi(
         calls = calls.with_columns(correlation=pl.int_range(pl.len()) + _FIRST_CORRELATION)
         rows = rows.join(calls, _CALL, maintain_order="left")
         rows = rows.join(ranks, "process", "left", maintain_order="left")
-        groups = database.read("MPI_COMMUNICATORS", _COMMUNICATOR | _GROUP | _ROOT)
+        groups = database.read("MPI_COMMUNICATORS", _COMMUNICATOR | _GROUP | _ORIGIN)
         messages = _addressed(_messages(rows), groups)
         ranges = conform(calls.with_columns(kind=pl.lit("annotation")), RANGES)
         is_lost = messages.filter(pl.col("remote") >= 0)["peer"].has_nulls()
@@ -74,8 +77,12 @@ def _ranked(trace: Trace, ranks: dict[int, int]) -> Trace:
 
 def _messages(rows: pl.DataFrame) -> pl.DataFrame:
     name, table, kind = pl.col("name"), pl.col("table"), pl.col("kind")
-    # MPI_Sendrecv has two rows, taken in the order of its arguments.
-    is_second = name.str.contains("(?i)sendrecv") & ~pl.col("correlation").is_first_distinct()
+    # MPI_Sendrecv has a row for its send and one for its receive, or one for both if they agree.
+    is_both = name.str.contains("(?i)sendrecv")
+    copies = 1 + (is_both & pl.col("correlation").is_unique()).cast(pl.Int32)
+    rows = rows.remove(table == _WITHOUT_ARGUMENTS)
+    rows = rows.select(pl.all().gather(pl.int_range(pl.len()).repeat_by(copies).explode()))
+    is_second = is_both & ~pl.col("correlation").is_first_distinct()
     rows = rows.with_columns(
         kind=pl.coalesce(
             pl.when(table == _COLLECTIVES).then(pl.lit("collective")),
@@ -88,20 +95,38 @@ def _messages(rows: pl.DataFrame) -> pl.DataFrame:
     described = pl.col("kind", *_COMMUNICATOR, *_MESSAGE)
     template = pl.when(is_template).then(described).forward_fill().over(_REQUEST)
     rows = rows.with_columns(pl.when(is_start).then(template).otherwise(described))
-    # A request is done by the last wait or test before its handle is used again. Libraries give
-    # one handle to all requests that are complete at once, hence the fill.
-    completes = name.str.contains("^MPI_(Wait|Test)") & pl.col("request").is_not_null()
-    done = pl.when(completes).then("correlation").max().over(*_REQUEST, "use")
+    # A request is done by the first call that must complete it, or else by the last that may,
+    # before its handle is used again. Libraries give one handle to all requests that are complete
+    # at once, hence the fill.
+    must, may = (
+        pl.when(name.str.contains(calls) & pl.col("request").is_not_null()).then("correlation")
+        for calls in ("^MPI_Wait(all)?$", "^MPI_(Wait|Test)")
+    )
+    done = pl.coalesce(must.min().over(*_REQUEST, "use"), may.max().over(*_REQUEST, "use"))
     rows = rows.with_columns(use=kind.is_not_null().cum_sum().over(_REQUEST))
     rows = rows.with_columns(done=done).with_columns(pl.col("done").backward_fill().over(_REQUEST))
     returns_early = is_start | name.str.contains("^MPI_I")
-    goes_nowhere = ((kind == "send") & (pl.col("remote") < 0)).fill_null(False)
+    remote = pl.col("remote")
+    goes_nowhere = (((kind == "send") & (remote < 0)) | is_both & remote.is_null()).fill_null(False)
     return rows.filter(kind.is_not_null(), ~is_template, ~goes_nowhere).with_columns(
         done_correlation=pl.when(returns_early).then("done").otherwise("correlation"),
         tag=pl.when(pl.col("tag").is_between(0, 2**31 - 1)).then("tag"),
-        # A collective's size may be the buffer's or that of all traffic, so it is left out.
+        # A collective's size is that of its traffic. MPI_IN_PLACE changes it unseen, so the
+        # buffer's size does not follow from it.
         bytes=pl.when(kind != "collective").then("bytes"),
     )
+
+
+def _with_inherited_members(groups: pl.DataFrame) -> pl.DataFrame:
+    """A copy by MPI_Comm_dup lists only its parent, which may be a copy too."""
+    original_by_handle: dict[tuple[int, int], int] = {}
+    originals = []
+    listed = groups.select("rank", "handle", "parent", "members").rows()
+    for at, (rank, handle, parent, members) in enumerate(listed):
+        originals.append(original_by_handle.get((rank, parent), at) if members is None else at)
+        original_by_handle[rank, handle] = originals[-1]
+    inherited = pl.col("shared", "local", "members", "is_world")
+    return groups.with_columns(inherited.gather(pl.Series(originals, dtype=pl.UInt32)))
 
 
 def _addressed(messages: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
@@ -112,6 +137,7 @@ def _addressed(messages: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
         shared=pl.coalesce("uid", pl.col("root") * 2**32 + pl.col("root_uid")),
         is_world=(pl.col("members") == pl.max("members")) & (pl.col("local") == pl.col("rank")),
     ).sort("created_ns")
+    groups = _with_inherited_members(groups)
     own = groups.select("rank", "key", "created_ns", "shared", "members", "is_world")
     peers = groups.select("shared", remote="local", member="rank").unique(["shared", "remote"])
     remote, is_world = pl.col("remote"), pl.col("is_world").fill_null(True)
