@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import shlex
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import overlace
 from overlace import OverlaceError
 from overlace.cli import app
+from overlace.kernels.metric_table import ncu_metrics
 from overlace.report.kernel_screen import show_kernels
 from tests.shared_data import shared
 
@@ -113,7 +115,9 @@ def test_a_published_file_gives_a_screen_and_json_without_nan(file):
 
 def test_the_printed_command_collects_all_that_is_missing():
     sparse = overlace.kernel(workload(counters={"inst_executed": 8e6, "ipc": 2}))
-    asked = sparse.ncu_command.split()[2].split(",")
+    words = shlex.split(sparse.ncu_command)[2].split(",")
+    patterns = [word.removeprefix("regex:") for word in words]
+    asked = [name for name in ncu_metrics() if any(re.fullmatch(p, name) for p in patterns)]
 
     assert "dram_bytes" in sparse.missing_counts and sparse.kernels["is_partial"][0]
     assert sparse.ncu_command in screen(sparse) and "only: ipc." in sparse.notes[0]

@@ -12,6 +12,7 @@ import pytest
 import overlace
 from overlace import OverlaceError
 from overlace.formats.recording_extras import with_power
+from overlace.recording.counting import count
 from overlace.trace.tables import POWER
 from tests.recording.collected import PROGRAMS
 
@@ -66,6 +67,14 @@ def test_without_permission_for_counters_the_timeline_stays(scenes, tmp_path, nc
 
     assert "NVreg_RestrictProfilingToAdminUsers=0" in recording.notes[0]
     assert overlace.load(recording).activities.height == 6
+
+
+def test_the_reason_on_ncus_standard_error_is_passed_on(tmp_path):
+    script = 'echo "==ERROR== It failed." > "$1"; echo "==ERROR== No driver." >&2'
+
+    failure = count(["sh", "-c", script], ["program"], tmp_path / "counters.csv")
+
+    assert failure.endswith("ncu said: It failed. No driver.")
 
 
 def test_a_missing_ncu_is_named_before_the_program_runs(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """What `kernel` says about the gaps in its inputs."""
 
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +10,7 @@ from overlace.api.kernel_inputs import KernelInputs
 from overlace.hardware.device import Device
 from overlace.kernels.clocks import Clocks
 from overlace.kernels.metric_names import missing_counts
-from overlace.kernels.metric_table import ncu_metrics
+from overlace.kernels.metric_table import ncu_request
 from overlace.kernels.power import is_power_fitted
 
 _WITH_THE_COUNTS = (
@@ -32,7 +33,7 @@ def missing_from(inputs: KernelInputs) -> list[str]:
 
 
 def ncu_command() -> str:
-    metrics = ",".join((*ncu_metrics(), *_WITH_THE_COUNTS))
+    metrics = shlex.quote(",".join((*ncu_request(), *_WITH_THE_COUNTS)))
     return f"ncu --metrics {metrics} --csv --page raw --log-file counts.csv ./program"
 
 

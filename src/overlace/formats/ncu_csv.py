@@ -21,6 +21,10 @@ _HEADER = "|".join(
 )
 _IDENTITY = ("id", "process_id", "host_name", "kernel_name", "block_size", "grid_size", "device")
 _DURATION = "gpu__time_duration.sum"
+_PARTITION_HZ = "smsp__cycles_elapsed.avg.per_second"
+_ARITHMETIC_PER_CYCLE = re.compile(
+    r"(smsp__sass_thread_inst_executed_op_\w+\.sum)\.per_cycle_elapsed"
+)
 _DEVICE_NAME = "device__attribute_display_name"
 
 # The details page shows labels where the raw page shows metrics' names.
@@ -49,6 +53,7 @@ def is_ncu_csv(source: Source) -> bool:
 def read_ncu_csv(source: Source) -> CounterFile:
     tables = counter_csv.tables(source, _HEADER, last_needed=("metric_value", "average"))
     read = pl.concat(map(_launches_and_metrics, tables), how="diagonal_relaxed")
+    read = _with_arithmetic_counts(read)
     known = _known_columns(read)
     device, device_notes = _device(read)
     return CounterFile(
@@ -114,6 +119,18 @@ def _refuse_bare_durations(table: Table, cells: pl.DataFrame) -> None:
 
 def _first_of(read: pl.DataFrame, *metrics: str) -> pl.Expr:
     return pl.coalesce(*(m for m in metrics if m in read.columns), pl.lit(None, pl.Float64))
+
+
+def _with_arithmetic_counts(read: pl.DataFrame) -> pl.DataFrame:
+    """The roofline's sections hold only counts over cycles. Multiplying back cancels the time."""
+    if not {_DURATION, _PARTITION_HZ} <= set(read.columns):
+        return read
+    cycles = pl.col(_PARTITION_HZ) * pl.col(_DURATION) / 1e9
+    return read.with_columns(
+        pl.coalesce(_first_of(read, rate[1]), (pl.col(rate[0]) * cycles).round()).alias(rate[1])
+        for rate in map(_ARITHMETIC_PER_CYCLE.fullmatch, read.columns)
+        if rate
+    )
 
 
 def _known_columns(read: pl.DataFrame) -> pl.DataFrame:

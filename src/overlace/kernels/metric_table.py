@@ -4,11 +4,20 @@ It lists plain counts only. Throughputs, cycles, utilisations and stall shares c
 time, so a model that read them would predict nothing.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 
 Sum = Mapping[str, float]  # Metrics, each with its weight.
 
 _SECTOR_BYTES = 32
+# No chip has all of these, and those that one chip has do not overlap.
+_HALF_PRECISION_PATHS = (
+    "fp16",
+    "fp16_dst_fp16",
+    "fp16_dst_fp32",
+    "bf16_dst_fp32",
+    "fp16_bf16_tf32_dst_fp32",
+)
 
 
 def _operations(**weights: float) -> Sum:
@@ -29,7 +38,9 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
     "instructions_per_warp": _each("smsp__average_inst_executed_per_warp.ratio", "inst_per_warp"),
     "branch_instructions": _each("smsp__inst_executed_op_branch.sum", "cf_executed"),
     "tensor_instructions": _each(
-        "smsp__inst_executed_pipe_tensor.sum", "smsp__inst_executed_pipe_tensor_op_hmma.sum"
+        "smsp__inst_executed_pipe_tensor.sum",
+        "smsp__inst_executed_pipe_tensor_op_hmma.sum",
+        "smsp__inst_executed_pipe_tensor_subpipe_hmma.sum",
     ),
     "load_requests": _each(
         "smsp__inst_executed_op_global_ld.sum",
@@ -71,7 +82,7 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
     "fp32_flops": (_operations(fadd=1, fmul=1, ffma=2), {"flop_count_sp": 1}),
     "fp64_flops": (_operations(dadd=1, dmul=1, dfma=2), {"flop_count_dp": 1}),
     "tensor_flops": (
-        {f"smsp__ops_path_tensor_src_{kind}.sum": 1 for kind in ("fp16", "bf16_dst_fp32")},
+        {f"smsp__ops_path_tensor_src_{kind}.sum": 1 for kind in _HALF_PRECISION_PATHS},
     ),
     "l1_bytes": (
         {"l1tex__t_bytes.sum": 1},
@@ -86,9 +97,14 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
         _sectors("lts__t_sectors_op_read.sum", "lts__t_sectors_op_write.sum"),
         _sectors("l2_read_transactions", "l2_write_transactions"),
     ),
-    "l2_write_bytes": (_sectors("lts__t_sectors_op_write.sum"), _sectors("l2_write_transactions")),
+    "l2_write_bytes": (
+        _sectors("lts__t_sectors_op_write.sum"),
+        _sectors("lts__t_sectors_srcunit_tex_op_write.sum"),  # The SMs' part, in --set full.
+        _sectors("l2_write_transactions"),
+    ),
     "dram_bytes": (
         {"dram__bytes_read.sum": 1, "dram__bytes_write.sum": 1},
+        {"dram__bytes_op_read.sum": 1, "dram__bytes_op_write.sum": 1},
         {"dram__bytes.sum": 1},
         _sectors("dram__sectors_read.sum", "dram__sectors_write.sum"),
         {"dram_read_bytes": 1, "dram_write_bytes": 1},
@@ -96,6 +112,7 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
     ),
     "dram_write_bytes": (
         {"dram__bytes_write.sum": 1},
+        {"dram__bytes_op_write.sum": 1},
         _sectors("dram__sectors_write.sum"),
         {"dram_write_bytes": 1},
         _sectors("dram_write_transactions"),
@@ -106,6 +123,7 @@ QUOTIENTS = {
     "load_requests": ("gld_transactions", "gld_transactions_per_request"),
     "store_requests": ("gst_transactions", "gst_transactions_per_request"),
 }
+_BYTES_MOVED = r"(lts__t_bytes|dram__bytes(_op)?_(read|write))\.sum"
 # The model loses little without these, and not every GPU can count them.
 OPTIONAL = (
     "branch_instructions",
@@ -118,7 +136,17 @@ OPTIONAL = (
 
 
 def ncu_metrics(counts: Iterable[str] | None = None) -> list[str]:
-    """What to pass to `ncu --metrics` for these counts; by default, for all that are wanted."""
+    """Nsight Compute's usual names for these counts; by default, for all that are wanted."""
     if counts is None:
         counts = (count for count in SOURCES if count not in OPTIONAL)
     return list(dict.fromkeys(name for count in counts for name in SOURCES[count][0]))
+
+
+def ncu_request() -> list[str]:
+    """What to pass to `ncu --metrics`, on any chip since Turing.
+
+    A name that the chip lacks is an error. Consumer Blackwell spells the DRAM counters with "_op",
+    and Tegra has none, so they share a pattern with a counter that every chip has.
+    """
+    everywhere = [name for name in ncu_metrics() if not re.fullmatch(_BYTES_MOVED, name)]
+    return [*everywhere, f"regex:^{_BYTES_MOVED}$"]

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from overlace.errors import OverlaceError
-from overlace.kernels.metric_table import ncu_metrics
+from overlace.kernels.metric_table import ncu_request
 
-_METRIC = re.compile(r"[A-Za-z][\w.:*|^$()\[\]+\\-]*")
+_METRIC = re.compile(r"[A-Za-z][\w.:*?|^$()\[\]+\\-]*")
+_MOST_COMPLAINTS = 4
 _NO_PERMISSION = (
     "This user may not read the GPU's counters (ERR_NVGPUCTRPERM). Run as root or with "
     "CAP_SYS_ADMIN, or have the nvidia module loaded with NVreg_RestrictProfilingToAdminUsers=0."
@@ -30,7 +31,7 @@ def ncu_command(counters: str) -> list[str]:
             "--counters runs the program again under ncu, which is not on PATH. Install Nsight "
             "Compute, or leave --counters out."
         )
-    metrics = (m for name in names for m in (ncu_metrics() if name == "model" else [name]))
+    metrics = (m for name in names for m in (ncu_request() if name == "model" else [name]))
     return [
         *(ncu, "--csv", "--page", "raw", "--print-units", "base"),
         *("--clock-control", "none", "--target-processes", "all"),
@@ -59,8 +60,8 @@ def count(ncu: Sequence[str], command: Sequence[str], path: Path) -> str | None:
         except OSError as error:
             return f"No counters were recorded: {error.strerror or error}."
         said += errors.read_text(errors="replace")
-    complaint = re.search(r"==(?:ERROR|WARNING)== (.*)", said)
-    cause = (
-        f"ncu said: {complaint[1].strip()}" if complaint else f"ncu exited with {done.returncode}."
-    )
+    # The log may say only that the program failed, with the reason on the standard error.
+    complaints = dict.fromkeys(map(str.strip, re.findall(r"==(?:ERROR|WARNING)== (.*)", said)))
+    quoted = " ".join(list(complaints)[:_MOST_COMPLAINTS])
+    cause = f"ncu said: {quoted}" if quoted else f"ncu exited with {done.returncode}."
     return f"No counters were recorded. {_NO_PERMISSION if 'ERR_NVGPUCTRPERM' in said else cause}"
