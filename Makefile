@@ -63,10 +63,9 @@ campaign: $(if $(REHEARSING),.venv/campaign/.ready)
 unpack:
 	$(PYTHON) -m benchmarks.campaign.unpack $(ARCHIVE)
 
-.venv/campaign/.ready:
+.venv/campaign/.ready: benchmarks/campaign/requirements.txt
 	$(PYTHON) -m venv .venv/campaign
-	.venv/campaign/bin/python -m pip install --quiet torch==2.13.0 numpy pytest hypothesis \
-		jinja2 msgspec scikit-learn scipy
+	.venv/campaign/bin/python -m pip install --quiet torch==2.13.0 numpy -r $<
 	@touch $@
 
 $(BIN)/python:
