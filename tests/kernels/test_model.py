@@ -161,6 +161,15 @@ def test_tiny_blocks_get_advice_and_a_saturated_kernel_gets_none():
     assert advice.block_y.tolist() == [1, 1]
 
 
+def test_no_shape_of_a_tile_saves_arithmetic():
+    tiles = {"blocks": 4e5, "threads_per_block": 256, "block_x": 16, "block_y": 16}
+    reading, computing = (Launches.of(**tiles, **{n: 1e12}) for n in ("l2_bytes", "fp64_flops"))
+
+    advice = advise_block_size(A100, reading.extended(computing))
+
+    assert advice.is_advised.tolist() == [True, False]
+
+
 def test_a_shape_that_the_device_would_refuse_is_never_advised():
     launches = Launches.of(blocks=4e6, threads_per_block=8, registers=128, dram_bytes=2e8)
 

@@ -8,6 +8,7 @@ import numpy as np
 from overlace.hardware.device import Device
 from overlace.kernels.completion import with_typical_counts
 from overlace.kernels.counts import Launches
+from overlace.kernels.demands import RESOURCES
 from overlace.kernels.model import Clocks, predict_kernels
 from overlace.kernels.similar_kernels import (
     MeasuredKernel,
@@ -26,6 +27,7 @@ _USUAL_SHAPES = tuple(
     for x in (16, 32, 64, 128, 256, 512, 1024)
     if 64 <= x * y <= 1024
 )
+_ARITHMETIC = ("fp32", "fp64", "special", "tensor")
 _UNCOUNTED_MODEL_WEIGHT = 0.5
 _FLAT_SIMILAR_WEIGHT = 0.4  # The measured kernels are all two-dimensional.
 
@@ -78,10 +80,11 @@ def advise_block_size(
     if not candidates:
         log_ratios[is_flat[:, None] != (shapes[:, 1] == 1)] = np.inf
     best, log_ratio = shapes[log_ratios.argmin(axis=1)], log_ratios.min(axis=1)
-    # A flat kernel's counts stay, so its busiest resource is a floor. A tile's shape changes them.
-    busiest = np.nan_to_num(predict_kernels(device, launches, clocks).utilisation).max(axis=1)
-    floor = np.where(is_flat, np.log(np.clip(busiest, 1e-3, 1)), -np.inf)
-    log_ratio = np.maximum(log_ratio, floor)
+    # A flat kernel's counts stay, so its busiest resource is a floor. A tile's shape changes its
+    # accesses, and leaves only its arithmetic.
+    used = np.nan_to_num(predict_kernels(device, launches, clocks).utilisation)
+    busiest = (used * (is_flat[:, None] | np.isin(RESOURCES, _ARITHMETIC))).max(axis=1)
+    log_ratio = np.maximum(log_ratio, np.log(np.clip(busiest, 1e-3, 1)))
     is_advised = (log_ratio < -LEAST_GAIN) & np.isfinite(now) & (launches.threads_per_block > 0)
     return BlockAdvice(
         is_advised=is_advised,

@@ -1,5 +1,7 @@
 """Finds a trace's kernels in a file of counters, by name and launch shape."""
 
+import shlex
+
 import polars as pl
 
 from overlace.errors import OverlaceError
@@ -7,7 +9,7 @@ from overlace.formats.counter_file import CounterFile
 from overlace.kernels.counts import Launches
 from overlace.kernels.launch_checks import contradictions
 from overlace.kernels.metric_names import counts_from_metrics
-from overlace.kernels.metric_table import ncu_metrics
+from overlace.kernels.metric_table import ncu_request
 from overlace.program.counted import with_counts
 from overlace.program.model import Program
 from overlace.trace.arrays import NONE, filled, rows_in
@@ -22,7 +24,7 @@ def with_counter_file(program: Program, counters: CounterFile) -> Program:
     if not counts:
         raise OverlaceError(
             f"{counters.source} holds none of the counts that the model uses. Collect them with: "
-            f"ncu --csv --metrics {','.join(ncu_metrics())} ./program"
+            f"ncu --csv --metrics {shlex.quote(','.join(ncu_request()))} ./program"
         )
     ops = program.ops
     counted = counters.launches.select(
