@@ -4,10 +4,12 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 import overlace
 from examples.pretend_gpu import PretendGpu
 from examples.synthetic_training import PATH
+from overlace.cli import app
 
 
 def run(*arguments, **environment):
@@ -43,6 +45,26 @@ def test_bad_input_gets_one_message_and_exit_2(arguments, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert all(line.endswith("...") for line in progress)
     assert message in error
+
+
+def test_outputs_are_checked_before_the_source_is_read(tmp_path):
+    for arguments, message in (
+        (["analyze", "absent", "--html", tmp_path], "it is a folder"),
+        (["kernel", "absent", "--html", tmp_path / "no" / "x"], "there is no folder"),
+        (["predict", "absent", "--save", "x", "--html", "./x"], "would both write"),
+        (["schedule", "absent", "--plan", "x", "--emit", "x"], "would both write"),
+    ):
+        assert message in str(CliRunner().invoke(app, list(map(str, arguments))).exception)
+
+
+def test_every_file_written_is_named(tmp_path):
+    page, saved = str(tmp_path / "a.html"), str(tmp_path / "a.json")
+
+    predicted = CliRunner().invoke(app, ["predict", str(PATH), "--save", saved, "--html", page])
+    compared = CliRunner().invoke(app, ["compare", str(PATH), saved, "--markdown", "--html", page])
+
+    assert predicted.stderr.endswith(f"Wrote {saved}.\nWrote {page}.\n")
+    assert compared.stderr.endswith(f"Wrote {page}.\n")
 
 
 def test_names_from_a_trace_stay_text(saved):

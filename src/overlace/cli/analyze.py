@@ -31,6 +31,7 @@ def command(
 ) -> None:
     """Explain where the time went, and rank what to change."""
 
+    common.check_outputs(html=html)
     with common.showing_progress():
         result = overlace.analyze(
             *sources or (),
@@ -43,4 +44,5 @@ def command(
             html=html,
             demo=demo,
         )
-    common.print_result(result, as_json=json, full=full, html=html)
+    common.print_result(result, as_json=json, full=full)
+    common.name_outputs(html)

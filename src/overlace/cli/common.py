@@ -1,6 +1,7 @@
 """The options and the output that commands share."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import typer
 
 from overlace import progress
 from overlace.cli import completing
+from overlace.errors import OverlaceError
 
 if TYPE_CHECKING:
     from overlace.report.result import Result
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 _PATIENCE_S = 1.0
 
 _SOURCES = typer.Argument(
-    metavar="SOURCE...",
+    metavar="SOURCE",
     help="A trace, a recording or a workload. Several, or a folder, are one job's ranks.",
 )
 Sources = Annotated[list[Path], _SOURCES]
@@ -61,17 +63,39 @@ Html = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def print_result(
-    result: "Result", *, as_json: bool, full: bool = False, html: Path | None = None
-) -> None:
+def check_outputs(**files: Path | None) -> None:
+    """Refuse before the work, which may take minutes, what would fail or be lost after it."""
+    flags: dict[str, str] = {}
+    for flag, path in files.items():
+        if path is None:
+            continue
+        # Path.is_dir would raise where a name is too long, or a folder closed.
+        if os.path.isdir(path):  # noqa: PTH112
+            raise OverlaceError(
+                f"Cannot write {path}: it is a folder. Give --{flag} a file's name."
+            )
+        if not os.path.isdir(path.parent):  # noqa: PTH112
+            raise OverlaceError(
+                f"Cannot write {path}: there is no folder {path.parent}. Make it first."
+            )
+        if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
+            raise OverlaceError(
+                f"--{other} and --{flag} would both write {path}. Give each its own."
+            )
+
+
+def print_result(result: "Result", *, as_json: bool, full: bool = False) -> None:
     if as_json:
         print_json(result.to_dict())
     else:
         result.show(full=full)
-    if html is not None:
-        from overlace.report.terminal import printable
 
-        typer.echo(f"Wrote {printable(str(html))}.", err=True)
+
+def name_outputs(*files: Path | None) -> None:
+    from overlace.report.terminal import printable
+
+    for path in filter(None, files):
+        typer.echo(f"Wrote {printable(str(path))}.", err=True)
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -43,6 +43,7 @@ def command(
 
     if markdown and json:
         raise OverlaceError("--markdown and --json both print the result. Choose one.")
+    common.check_outputs(html=html)
     with common.showing_progress():
         result = overlace.compare(
             before,
@@ -56,6 +57,7 @@ def command(
     if markdown:
         typer.echo(comparison_markdown(result))
     else:
-        common.print_result(result, as_json=json, html=html)
+        common.print_result(result, as_json=json)
+    common.name_outputs(html)
     if result.failed:
         raise typer.Exit(1)

@@ -64,6 +64,7 @@ def command(
 ) -> None:
     """Predict each kernel's time, limiter, power and best block size."""
 
+    common.check_outputs(html=html)
     with common.showing_progress():
         result = overlace.kernel(
             source,
@@ -78,4 +79,5 @@ def command(
             shared_bytes=shared_bytes,
             html=html,
         )
-    common.print_result(result, as_json=json, full=full, html=html)
+    common.print_result(result, as_json=json, full=full)
+    common.name_outputs(html)

@@ -38,6 +38,7 @@ def command(
 ) -> None:
     """Predict the step and the span after some changes."""
 
+    common.check_outputs(save=save, html=html)
     with common.showing_progress():
         result = overlace.predict(
             *sources,
@@ -51,4 +52,5 @@ def command(
             save=save,
             html=html,
         )
-    common.print_result(result, as_json=json, html=html)
+    common.print_result(result, as_json=json)
+    common.name_outputs(save if result.baseline_ns else None, html)

@@ -17,7 +17,7 @@ def command(
     sources: Annotated[
         list[Path],
         typer.Argument(
-            metavar="SOURCE...",
+            metavar="SOURCE",
             help="A workload file, or the traces of programs that are to share a GPU.",
         ),
     ],
@@ -45,6 +45,7 @@ def command(
 ) -> None:
     """Find the best order, streams and clocks, for time or energy."""
 
+    common.check_outputs(plan=plan, emit=emit, html=html)
     with common.showing_progress():
         result = overlace.schedule(
             *sources,
@@ -63,4 +64,5 @@ def command(
             backend=backend,
             html=html,
         )
-    common.print_result(result, as_json=json, full=full, html=html)
+    common.print_result(result, as_json=json, full=full)
+    common.name_outputs(plan, emit, html)
