@@ -12,6 +12,7 @@ import overlace
 from examples.synthetic_job import write_job
 from overlace import OverlaceError
 from overlace.report.html import scenes
+from overlace.units import format_ns
 from tests.shared_data import shared
 from tests.system import need
 
@@ -115,6 +116,30 @@ def test_it_works_from_the_keyboard(opened, analysis):
     expect(page.locator("#details")).to_be_visible()
     page.get_by_role("radio").first.press("ArrowDown")
     assert page.evaluate("timeline.scenes[1].key") == analysis.advice[1].change
+
+
+def test_a_search_keeps_to_the_step_and_counts_each_moment_once(opened, analysis):
+    page = opened(analysis)
+    search, details = page.get_by_role("searchbox"), page.locator("#details")
+
+    search.fill("a")  # Ranges, their operators, calls and kernels all match.
+    covered_ns = page.evaluate("coveredBy(timeline.matchesIn(timeline.scenes[0]))")
+    assert covered_ns == pytest.approx(analysis.steps.median_ns, rel=0.02)
+    search.fill("adam_kernel")
+    search.press("Enter")
+    expect(details).to_contain_text("310 µs, from 6.1")
+    search.fill("adam_k")
+    search.press("Shift+Enter")
+    expect(details).to_contain_text("310 µs, from 2.0")
+
+    before = page.evaluate("timeline.from")
+    page.locator("#timeline").press("Shift+D")
+    assert page.evaluate("timeline.from") > before
+    page.get_by_label("Host lanes").uncheck()
+    labels = page.evaluate("timeline.lanes.map(lane => lane.row.label)")
+    assert labels == ["Stream 7", "Idle", "Critical path"] * 2
+    times = page.evaluate("[1.6e6, 999_800, 12].map(ns => formatTime(ns))")
+    assert times == list(map(format_ns, (1.6e6, 999_800, 12)))
 
 
 def test_tables_sort_by_value_and_not_by_text(opened, analysis):

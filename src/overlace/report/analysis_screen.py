@@ -25,6 +25,7 @@ from overlace.report.terminal import (
     table,
     with_range,
 )
+from overlace.report.words import NO_ADVICE, gain_words, replay_words
 from overlace.units import counted, format_ns, format_share
 
 _SCREEN_LINES = 39  # The shell's prompt takes the last.
@@ -138,7 +139,7 @@ def _advice(result: Analysis, detail: _Detail) -> Iterator[RenderableType]:
     if result.baseline_ns is None:
         return
     if not result.advice:
-        yield from (plain("No change that overlace can simulate gains more than its error."), "")
+        yield from (plain(NO_ADVICE), "")
         return
     listed = result.advice[: detail.listed]
     singles = [advice.change for advice in listed]
@@ -153,14 +154,14 @@ def _advice(result: Analysis, detail: _Detail) -> Iterator[RenderableType]:
         if is_sum:
             others = [m.partition("=")[0] for m in members if m not in singles]
             title = f"Combine {' + '.join([*numbers, *others])}"
-        yield _headline(f"{number}. ", title, advice)
+        yield _headline(f"{number}. ", title, advice, before_ns)
         if not is_sum and (explained := explained + 1) <= detail.explained:
             yield from _explanation(advice)
         yield pasteable(f"   --change {shlex.quote(advice.change)}")
     yield ""
 
 
-def _headline(lead: str, title: str, advice: Advice) -> RenderableType:
+def _headline(lead: str, title: str, advice: Advice, before_ns: int) -> RenderableType:
     times = advice.predicted_step_ns, advice.low_step_ns, advice.high_step_ns
     predicted_ns, low_ns, high_ns = (
         step if step is not None else span
@@ -172,7 +173,7 @@ def _headline(lead: str, title: str, advice: Advice) -> RenderableType:
     grid.add_column(ratio=1)
     grid.add_column(justify="right", no_wrap=True)
     figures = Text(f"{with_range(predicted_ns, low_ns, high_ns)}  ")
-    figures.append(f"{advice.speedup:5.2f}x", "bold green")
+    figures.append(gain_words(before_ns, predicted_ns).rjust(6), "bold green")
     grid.add_row(hanging(lead, plain(title, "bold"), "bold"), figures)
     return grid
 
@@ -208,11 +209,7 @@ def _footer(result: Analysis, detail: _Detail) -> Iterator[RenderableType]:
         yield hanging("Note: ", plain(note), "bold")
     last = []
     if replay := result.replay:
-        last.append(f"Replay error {format_share(replay.error, 1)}")
-        if replay.unexplained_ns:
-            last[0] += (
-                f", with {format_share(replay.unexplained_ns, replay.recorded_ns)} unexplained"
-            )
+        last.append(replay_words(replay))
     if detail is not _EVERYTHING:
         unshown = len(notes[detail.notes :])
         last.append("--full shows more" + f", and {counted(unshown, 'note')}" * bool(unshown))

@@ -31,6 +31,11 @@ def _time_column(result: Analysis) -> str:
     return "step_ns" if result.steps else "sum_ns"
 
 
+def per_gpu(result: Analysis, *columns: str) -> pl.Expr:
+    """The result's tables add up GPUs, where screens and pages show their mean."""
+    return pl.col(columns) / gpus_summed(result.devices, bool(result.steps))
+
+
 def _shares(frame: pl.DataFrame, column: str, words: dict[str, str]) -> str:
     rows = frame.select(pl.nth(0), column).drop_nulls().sort(column, descending=True).rows()
     whole_ns = sum(time_ns for _, time_ns in rows)
@@ -49,8 +54,8 @@ def path_shares(result: Analysis) -> str:
     return _shares(result.critical_path, _time_column(result), PARTS)
 
 
-def _no_overlap_rows(result: Analysis) -> list[tuple[str, int]]:
-    rows = result.no_overlap.select("cause", "limit", _time_column(result)).rows()
+def _no_overlap_rows(result: Analysis) -> list[tuple[str, float]]:
+    rows = result.no_overlap.select("cause", "limit", per_gpu(result, _time_column(result))).rows()
     named = [
         (NO_OVERLAP_CAUSES[cause] + f" ({limit})".replace("_", " ") * bool(limit), ns)
         for cause, limit, ns in rows
@@ -109,7 +114,7 @@ def energy(result: Analysis, count: int) -> str:
     return whole + f": {', '.join(parts[:count])}" * bool(parts)
 
 
-def _short_shapes(shapes: str | None) -> str:
+def short_shapes(shapes: str | None) -> str:
     tensors = re.findall(r"\[([\d, ]+)\]", shapes or "")
     return " ".join(re.sub(r", ?", "x", tensor) for tensor in tensors)
 
@@ -124,7 +129,7 @@ def attribution(result: Analysis, count: int) -> Table:
     has_peaks = result.by == "operator" and bool(peaks)
     rows = [
         (
-            f"{name} {_short_shapes(shapes)}",
+            f"{name} {short_shapes(shapes)}",
             format_ns(device_ns),
             format_ns(idle_ns),
             format_share(device_ns + idle_ns, whole_ns),
@@ -161,7 +166,7 @@ def _devices(result: Analysis) -> Table:
         (
             f"{row['rank']}:{row['index']} {row['name']}",
             *(part(row, name) for name in ("compute", "copy", "communication", "idle")),
-            row["bound"],
+            PARTS.get(row["bound"], row["bound"]),
         )
         for row in result.devices.iter_rows(named=True)
     ]
@@ -171,7 +176,7 @@ def _devices(result: Analysis) -> Table:
 def _rates(result: Analysis, count: int) -> Table:
     rows = [
         (
-            f"{row['name'].removeprefix('aten::')} {_short_shapes(row['shapes'])}",
+            f"{row['name'].removeprefix('aten::')} {short_shapes(row['shapes'])}",
             row["precision"],
             format_flops(row["flops_per_s"]),
             f"{format_bytes(row['bytes_per_s'])}/s",
@@ -186,7 +191,7 @@ def everything(result: Analysis, count: int) -> Iterator[Table]:
     column = _time_column(result)
     yield _devices(result)
     for title, frame, words in (
-        ("Idle because", result.idle, IDLE_CAUSES),
+        ("Idle because", result.idle.with_columns(per_gpu(result, column)), IDLE_CAUSES),
         ("Critical path", result.critical_path, PARTS),
     ):
         rows = (

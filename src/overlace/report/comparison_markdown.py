@@ -24,8 +24,7 @@ def comparison_markdown(result: Comparison) -> str:
     blocks += map(_table, tables.tables(result, _ROW_COUNT))
     if counts := tables.kernel_counts(result):
         blocks.append(counts)
-    if result.notes:
-        notes = "\n".join(f"- {_prose(note)}" for note in result.notes)
+    if notes := "\n".join(f"- {_prose(note)}" for note in tables.notes(result)):
         blocks.append(f"<details><summary>Notes</summary>\n\n{notes}\n\n</details>")
     return "\n\n".join(blocks)
 

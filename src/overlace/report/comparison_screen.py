@@ -32,8 +32,10 @@ def _screen(result: Comparison, row_count: int, note_count: int) -> Iterator[Ren
         yield from (table(part.header, part.rows), "")
     if counts := tables.kernel_counts(result):
         yield plain(counts)
-    for note in result.notes[:note_count]:
+    notes = tables.notes(result)
+    for note in notes[:note_count]:
         yield hanging("Note: ", plain(note), "bold")
-    unshown = len(result.notes[note_count:])
+    unshown = len(notes[note_count:])
     more = f", and {counted(unshown, 'more note')}" * bool(unshown)
-    yield plain(f"--json has every row{more}.", "dim")
+    if result.outcome or unshown:
+        yield plain(f"--json has every row{more}.", "dim")

@@ -144,3 +144,8 @@ def _change(row: dict[str, Any]) -> list[str]:
 
 def _percent(fraction: float) -> str:
     return "+" * (fraction > 0) + format_share(fraction, 1)
+
+
+def notes(result: Comparison) -> list[str]:
+    """Those that the verdict does not say already."""
+    return [note for note in result.notes if note.split(": ", 1)[-1] not in result.verdict]

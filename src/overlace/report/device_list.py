@@ -8,7 +8,7 @@ from overlace.hardware.device import Device
 from overlace.hardware.figures import figures_of
 from overlace.report.result import Result
 from overlace.report.terminal import plain, show, table
-from overlace.units import format_bytes
+from overlace.units import format_bytes, format_flops
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -19,11 +19,21 @@ class DeviceList(Result):
     notes: list[str] = field(default_factory=list)
 
 
+def _spelt(key: str, value: float) -> str:
+    """Limits are exact, and sizes and rates carry their unit."""
+    if key.startswith("peak_flops"):
+        return format_flops(value)
+    if value >= 1e6 and "bytes" in key:
+        return format_bytes(value) + "/s" * key.endswith("_per_s")
+    return f"{value:,.6g}"
+
+
 def show_devices(console: Console, result: DeviceList, full: bool = False) -> None:
     if len(result.devices) == 1:
         (device,) = result.devices
         rows = [
-            (key, f"{f.value:,.6g}", f.provenance) for key, f in sorted(figures_of(device).items())
+            (key, _spelt(key, f.value), f.provenance)
+            for key, f in sorted(figures_of(device).items())
         ]
         heading = plain(f"{device.key} · {device.name} · {device.architecture}", "bold")
         show(console, [heading, "", table(["Figure", "value", "origin"], rows)])

@@ -18,7 +18,7 @@ class KernelReport(PagedResult):
     """
 
     screen_view = "kernel_screen:show_kernels"
-    page_view = "html.model_pages:kernel_page"
+    page_view = "html.kernel_page:kernel_page"
 
     source: str
     origin: str

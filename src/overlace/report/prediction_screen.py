@@ -6,7 +6,8 @@ from rich.console import Console, RenderableType
 
 from overlace.report.results import Prediction
 from overlace.report.terminal import hanging, plain, show, table, with_range
-from overlace.units import format_joules, format_ns, format_share
+from overlace.report.words import replay_words
+from overlace.units import format_joules, format_ns
 
 
 def show_prediction(console: Console, result: Prediction, full: bool = False) -> None:
@@ -14,9 +15,11 @@ def show_prediction(console: Console, result: Prediction, full: bool = False) ->
 
 
 def _screen(result: Prediction) -> Iterator[RenderableType]:
-    yield plain(f"{result.source} · {' + '.join(result.changes) or 'unchanged'}", "bold")
+    yield plain(f"{result.source} · {changes_of(result)}", "bold")
     yield ""
-    if result.baseline_ns:
+    if result.programs and not result.changes:
+        yield from (plain(together_sentence(result)), "")
+    elif result.baseline_ns:
         step = (
             result.baseline_step_ns,
             result.predicted_step_ns,
@@ -51,7 +54,16 @@ def _screen(result: Prediction) -> Iterator[RenderableType]:
     for note in result.notes:
         yield hanging("Note: ", plain(note), "bold")
     if result.replay:
-        yield plain(f"Replay error {format_share(result.replay.error, 1)}.", "dim")
+        yield plain(f"{replay_words(result.replay)}.", "dim")
+
+
+def changes_of(result: Prediction) -> str:
+    return " + ".join(result.changes) or ("on one GPU" if result.programs else "unchanged")
+
+
+def together_sentence(result: Prediction) -> str:
+    times = with_range(result.predicted_ns, result.low_ns, result.high_ns)
+    return f"Together the programs take {times}."
 
 
 def _row(name: str, before_ns: int, after_ns: int, low_ns: int, high_ns: int) -> list[str]:

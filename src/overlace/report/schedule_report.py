@@ -28,7 +28,7 @@ class Schedule(PagedResult):
     """
 
     screen_view = "schedule_screen:show_schedule"
-    page_view = "html.model_pages:schedule_page"
+    page_view = "html.schedule_page:schedule_page"
 
     source: str
     device: str

@@ -7,14 +7,21 @@ import polars as pl
 from overlace.advice.ranking import Advice
 from overlace.analysis.breakdown import gpus_summed
 from overlace.report.analysis_screen import heading_parts
-from overlace.report.analysis_tables import scope_of
+from overlace.report.analysis_tables import per_gpu, scope_of, short_shapes
 from overlace.report.html import charts
 from overlace.report.html.page import Chart, Choice, Figure, Page, Table
 from overlace.report.html.scenes import scenes_of
 from overlace.report.html.tables import table_of
 from overlace.report.results import Analysis
 from overlace.report.terminal import with_range
-from overlace.report.words import IDLE_CAUSES, NO_OVERLAP_CAUSES, PARTS
+from overlace.report.words import (
+    IDLE_CAUSES,
+    NO_ADVICE,
+    NO_OVERLAP_CAUSES,
+    PARTS,
+    gain_words,
+    unexplained_words,
+)
 from overlace.units import format_ns, format_share
 
 _RANK_FIGURES = {
@@ -29,8 +36,15 @@ _RANK_FIGURES = {
 
 
 def analysis_page(result: Analysis) -> Page:
-    scenes, left_out = scenes_of(result.timelines())
     before_ns = result.baseline_step_ns or result.baseline_ns or 0
+    stated_ns = {
+        one.change: one.predicted_step_ns or one.predicted_ns
+        for ones in (result.advice, result.ceilings)
+        for one in ones
+    }
+    if result.steps:
+        stated_ns["recorded"] = result.steps.median_ns
+    scenes, left_out = scenes_of(result.timelines(), stated_ns, before_ns)
     return Page(
         command="analyze",
         title=result.source,
@@ -38,6 +52,7 @@ def analysis_page(result: Analysis) -> Page:
         verdict=result.verdict,
         figures=_analysis_figures(result),
         choices_title="Advice" if result.baseline_ns else "",
+        choices_lead="" if result.advice else NO_ADVICE,
         choices=[
             *(_advised(advice, before_ns) for advice in result.advice),
             *(
@@ -45,7 +60,7 @@ def analysis_page(result: Analysis) -> Page:
                     title=f"Ceiling: {ceiling.title}",
                     scene=ceiling.change,
                     outcome=format_ns(ceiling.predicted_step_ns or ceiling.predicted_ns),
-                    gain=f"{ceiling.speedup:.2f}x",
+                    gain=gain_words(before_ns, stated_ns[ceiling.change]),
                     bar=(1 / ceiling.speedup,) * 3,
                     details=[
                         ("", "A ceiling shows what is at stake. overlace has no recipe for it.")
@@ -58,7 +73,7 @@ def analysis_page(result: Analysis) -> Page:
         scenes=scenes,
         charts=[
             *charts.step_times({"step": result.steps}),
-            *charts.breakdown(result.devices, scope_of(result)),
+            *charts.breakdown(result.devices, scope_of(result), result.lead_rank),
             *charts.rank_heat_map(result.ranks, _RANK_FIGURES),
             *charts.gain_curves(result.advice, before_ns),
             *_operator_roofline(result.rates),
@@ -74,19 +89,32 @@ def _analysis_figures(result: Analysis) -> list[Figure]:
         return []
     scope, span_ns = scope_of(result), max(result.devices["span_ns"])
     whole_ns = result.steps.mean_ns if result.steps else span_ns
-    busiest = result.devices.sort("busy_ns", maintain_order=True).row(-1, named=True)
+    # The verdict is about this GPU.
+    own = result.devices.filter(rank=result.lead_rank) if result.ranks.height else result.devices
+    busiest = own.sort("busy_ns", maintain_order=True).row(-1, named=True)
+    is_job = result.ranks.height > 1
+    where = f"on rank {result.lead_rank}" * is_job
     figures = [
-        Figure("Step", format_ns(result.steps.median_ns))
+        Figure("Step", format_ns(result.steps.median_ns), "over all ranks" * is_job)
         if result.steps
-        else Figure("Span", format_ns(span_ns))
+        else Figure("Span", format_ns(span_ns), "the longest GPU's" * (result.devices.height > 1))
     ]
-    figures.append(Figure("Bound by", PARTS.get(busiest["bound"], busiest["bound"])))
+    figures.append(Figure("Bound by", PARTS.get(busiest["bound"], busiest["bound"]), where))
     if (idle_ns := busiest[f"{scope}idle_ns"]) is not None:
-        figures.append(Figure("GPU idle", format_share(min(idle_ns, whole_ns), whole_ns)))
+        figures.append(Figure("GPU idle", format_share(min(idle_ns, whole_ns), whole_ns), where))
     if result.advice:
-        figures.append(Figure("Best advice", f"{result.advice[0].speedup:.2f}x"))
+        best, before_ns = result.advice[0], result.baseline_step_ns or result.baseline_ns or 0
+        gain = gain_words(before_ns, best.predicted_step_ns or best.predicted_ns)
+        before = f"from {format_ns(before_ns)}" * (format_ns(before_ns) != figures[0].value)
+        figures.append(Figure("Best advice", gain, before))
     if result.replay:
-        figures.append(Figure("Replay error", format_share(result.replay.error, 1)))
+        figures.append(
+            Figure(
+                "Replay error",
+                format_share(result.replay.error, 1),
+                unexplained_words(result.replay),
+            )
+        )
     return figures
 
 
@@ -106,7 +134,7 @@ def _advised(advice: Advice, before_ns: int) -> Choice:
         title=advice.title,
         scene=advice.change,
         outcome=with_range(*times_ns),
-        gain=f"{advice.speedup:.2f}x",
+        gain=gain_words(before_ns, times_ns[0]),
         bar=(times_ns[0] / before_ns, times_ns[1] / before_ns, times_ns[2] / before_ns),
         details=[(label, text) for label, text in details.items() if text],
         command=f"--change {shlex.quote(advice.change)}",
@@ -129,16 +157,19 @@ def _analysis_tables(result: Analysis) -> list[Table]:
     scope, time = scope_of(result), "step_ns" if result.steps else "sum_ns"
     in_step = "Times are those of one step." if result.steps else ""
     gpus = round(gpus_summed(result.devices, bool(result.steps)))
-    within = f"{in_step} Device and idle times add up {gpus} GPUs.".strip() if gpus > 1 else in_step
+    within = in_step + f" Times are the mean of {gpus} GPUs." * (gpus > 1)
+    ranks = 1 if result.steps else max(result.devices["rank"].n_unique(), 1)
     share = (pl.col(time) / pl.col(time).sum()).fill_nan(None).alias("share")
 
     def causes(title: str, frame: pl.DataFrame, key: str, words: dict[str, str]) -> list[Table]:
         named = frame.filter(pl.col(time) > 0).with_columns(pl.col(key).replace(words), share)
+        is_path = frame is result.critical_path  # There is one, whatever the count of GPUs.
+        named = named if is_path else named.with_columns(per_gpu(result, time))
         return table_of(
             title,
             named.sort(time, descending=True),
             {key: key, time: "time", "share": "share"},
-            within,
+            in_step if is_path else within,
         )
 
     owned = {f"{scope}device_ns": "device", f"{scope}idle_ns": "GPU idle"}
@@ -146,22 +177,36 @@ def _analysis_tables(result: Analysis) -> list[Table]:
     not_advised = pl.DataFrame(
         [(n.change, n.why) for n in result.not_advised], ["change", "why"], orient="row"
     )
+    # As on the screen, a template's instances are one row.
+    totals = "count", "step_ns", "sum_ns", "critical_ns"
+    kernels = (
+        result.kernels.group_by("label", maintain_order=True)
+        .agg(pl.when(pl.col(name).count() > 0).then(pl.col(name).sum()) for name in totals)
+        .with_columns(share, per_gpu(result, time).alias("mean_ns"))
+        .sort(time, descending=True, maintain_order=True)
+    )
+    has_mean = bool(result.steps) or gpus > 1
+    shapes = pl.col("shapes").map_elements(short_shapes, pl.String)
+    attribution = result.attribution
+    if attribution is not None:
+        attribution = attribution.with_columns(per_gpu(result, *owned), shapes)
     return [
         *table_of(
             "Kernels",
-            result.kernels.with_columns(share),
+            kernels,
             {
                 "label": "kernel",
                 "count": "launches",
-                "step_ns": "in a step",
+                **({"mean_ns": "in a step" if result.steps else "on a GPU"} if has_mean else {}),
                 "share": "share",
                 "sum_ns": "in all",
-                "critical_ns": "on the critical path",
+                "critical_ns": "in all on the critical path",
             },
+            "Launches and times in all add up the GPUs." * (result.devices.height > 1),
         ),
         *table_of(
             "Ranges",
-            result.ranges,
+            result.ranges.with_columns(per_gpu(result, *owned), pl.col(f"{scope}host_ns") / ranks),
             {
                 "name": "range",
                 "count": "count",
@@ -173,7 +218,7 @@ def _analysis_tables(result: Analysis) -> list[Table]:
         ),
         *table_of(
             f"By {result.by}",
-            result.attribution,
+            attribution,
             {"name": "name", "shapes": "shapes", **owned},
             within,
         ),
@@ -199,12 +244,12 @@ def _analysis_tables(result: Analysis) -> list[Table]:
         ),
         *table_of(
             "Operators' rates",
-            result.rates,
+            result.rates.with_columns(shapes),
             {
                 "name": "operator",
                 "shapes": "shapes",
                 "precision": "type",
-                "device_ns": "time",
+                "device_ns": "time in all",
                 "flops_per_s": "arithmetic",
                 "bytes_per_s": "memory",
             },

@@ -45,6 +45,12 @@ def _log_axis(values: Sequence[float]) -> dict[str, Any]:
     return {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:,g}" for tick in ticks]}
 
 
+def _padded(values: Sequence[float]) -> dict[str, Any]:
+    """Around points that coincide, Plotly's own range is one unit each way, whatever their size."""
+    margin = max(0.08 * (max(values) - min(values)), 0.02 * max(values))
+    return {"range": [max(min(values) - margin, 0), max(values) + margin]}
+
+
 def step_times(runs: Mapping[str, StepSummary | None]) -> list[Chart]:
     known = {name: steps for name, steps in runs.items() if steps and len(steps.times_ns) > 1}
     if not known:
@@ -52,7 +58,7 @@ def step_times(runs: Mapping[str, StepSummary | None]) -> list[Chart]:
     # A warm-up step can be a hundred times as long, and would flatten the others.
     top_ns = max(min(max(s.times_ns), 3 * s.p90_ns) for s in known.values())
     unit, unit_ns = _unit(top_ns)
-    data = []
+    data: list[dict[str, Any]] = []
     for (name, steps), colour, dash in zip(
         known.items(), ("@kernel", "@copy"), ("solid", "dash"), strict=False
     ):
@@ -81,13 +87,21 @@ def step_times(runs: Mapping[str, StepSummary | None]) -> list[Chart]:
         yaxis={"range": [0, 1.08 * top_ns / unit_ns]},
         showlegend=len(data) > 1,
     )
-    caption = "Open circles are warm-up. A triangle lies off the scale."
+    drawn = {symbol for line in data for symbol in line["marker"]["symbol"]}
+    meanings = {
+        "circle-open": "Open circles are warm-up.",
+        "triangle-up": "A triangle lies off the scale.",
+    }
+    caption = " ".join(meaning for symbol, meaning in meanings.items() if symbol in drawn)
     return [Chart(title="Step times", caption=caption, data=data, layout=layout)]
 
 
-def breakdown(devices: pl.DataFrame, scope: str) -> list[Chart]:
-    rows = devices.drop_nulls(f"{scope}idle_ns").head(_MOST_BARS)
-    if rows.is_empty():
+def breakdown(devices: pl.DataFrame, scope: str, lead_rank: int | None) -> list[Chart]:
+    """Of many GPUs, those of the verdict's rank are always shown."""
+    rows = devices.drop_nulls(f"{scope}idle_ns")
+    rows = rows.sort(pl.col("rank").ne_missing(lead_rank), maintain_order=True).head(_MOST_BARS)
+    rows = rows.sort("rank", "index")
+    if not rows["span_ns"].sum():
         return []
     parts = {
         ("kernels", "@kernel", ""): rows[f"{scope}compute_ns"],
@@ -118,7 +132,7 @@ def breakdown(devices: pl.DataFrame, scope: str) -> list[Chart]:
         if times_ns.sum()
     ]
     layout = _axes(unit, "", yaxis={"autorange": "reversed"}, barmode="stack", showlegend=True)
-    more = f" The first {_MOST_BARS} of {devices.height:,} GPUs." * (devices.height > _MOST_BARS)
+    more = f" These are {_MOST_BARS} of {devices.height:,} GPUs." * (devices.height > _MOST_BARS)
     caption = f"In {'a step' if scope else 'the span'}. Exposed is what no kernel hides.{more}"
     return [Chart(title="GPU time", caption=caption, data=data, layout=layout)]
 
@@ -232,7 +246,9 @@ def energy_front(front: pl.DataFrame, marked: Mapping[str, tuple[int, float]]) -
         data.append(
             {"name": name, "mode": "markers", "marker": marker, "hovertemplate": hover} | point
         )
-    layout = _axes(unit, "energy", yaxis={"tickformat": ".3~s", "ticksuffix": "J"}, showlegend=True)
+    across, up = (_padded([v for line in data for v in line[axis]]) for axis in "xy")
+    up |= {"tickformat": ".3~s", "ticksuffix": "J"}
+    layout = _axes(unit, "energy", xaxis=across, yaxis=up, showlegend=True)
     return [
         Chart(
             title="Time against energy",
@@ -296,6 +312,7 @@ def bars(
         "x": [time_ns / unit_ns for _, time_ns in rows],
         "hovertext": [f"{_text(name)}: {format_ns(time_ns)}" for name, time_ns in rows],
         "hoverinfo": "text",
+        "width": 0.6,
         "marker": {
             "color": [
                 "@host_late" if time_ns > 0 and are_differences else "@kernel"
@@ -306,7 +323,7 @@ def bars(
     names = {
         "tickvals": drawn["y"],
         "ticktext": [_text(n, _LONGEST_LABEL) for n, _ in rows],
-        "autorange": "reversed",
+        "range": [max(len(rows), 4) - 0.5, -0.5],
         "showgrid": False,
         "zeroline": False,
     }

@@ -6,20 +6,25 @@ from overlace.report import comparison_tables
 from overlace.report.comparison_report import Comparison
 from overlace.report.html import charts
 from overlace.report.html.page import Choice, Figure, Page
-from overlace.report.html.prediction_page import change_choice
+from overlace.report.html.prediction_page import change_choice, predicted_times
 from overlace.report.html.scenes import scenes_of
 from overlace.report.html.tables import table_of
 from overlace.units import format_ns
 
 
 def comparison_page(result: Comparison) -> Page:
-    scenes, left_out = scenes_of(result.timelines())
     by_step = result.measure == "step"
     before_ns, after_ns = (
         (result.before_step_ns or 0, result.after_step_ns or 0)
         if by_step
         else (result.before_ns, result.after_ns)
     )
+    stated_ns = {
+        "recorded": before_ns,
+        "after": after_ns,
+        "predicted": predicted_times(result)[2][0],
+    }
+    scenes, left_out = scenes_of(result.timelines(), stated_ns)
     share = after_ns / max(before_ns, 1)
     choices = [
         Choice(
@@ -32,7 +37,7 @@ def comparison_page(result: Comparison) -> Page:
     ]
     if result.changes:
         choices.append(change_choice(result, f"Predicted: {' + '.join(result.changes)}"))
-    noise = f"noise {format_ns(result.noise_ns)}" if result.noise_ns else ""
+    noise = f"noise ±{format_ns(result.noise_ns)}" if result.noise_ns else ""
     figures = [
         Figure("Before", format_ns(before_ns), result.measure or ""),
         Figure("After", format_ns(after_ns), result.measure or ""),
@@ -49,9 +54,9 @@ def comparison_page(result: Comparison) -> Page:
     }
     launches = {
         "before_count": "launches before",
-        "after_count": "after",
+        "after_count": "launches after",
         "before_launch_ns": "each before",
-        "after_launch_ns": "after",
+        "after_launch_ns": "each after",
     }
     return Page(
         command="compare",
@@ -98,6 +103,6 @@ def comparison_page(result: Comparison) -> Page:
             ),
             *table_of("Ranges", result.ranges, times, "Device and idle time."),
         ],
-        notes=result.notes,
+        notes=comparison_tables.notes(result),
         left_out=left_out,
     )

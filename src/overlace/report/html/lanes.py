@@ -21,14 +21,17 @@ from overlace.trace.arrays import (
     at,
     filled,
     flags_at,
+    ints,
 )
 from overlace.trace.call_kinds import CallKind
+from overlace.trace.intervals import Intervals
 from overlace.trace.names import PROFILER_STEP, is_user_frame, kernel_label
 from overlace.trace.tables import Kind, Trace
 from overlace.units import counted, format_bytes
 
 _MOST_THREADS, _MOST_STREAMS = 4, 16
 _LONGEST_NAME = 300
+_WRAPPED = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +89,11 @@ def lanes_of(
         start = pl.col("start") - focus.start_ns
         is_all = (start < window_ns[0]) & (start + pl.col("time") > window_ns[1])
         own = host.filter(~is_all | (pl.col("kind") != "range"), lane=thread)
+        ranges = own.filter(kind="range")
         lanes += [
-            (label, own.filter(pl.col("kind") == "range")),
-            ("calls", own.filter(pl.col("kind") != "range")),
+            (label, ranges.filter(is_frame=False).drop("is_frame")),
+            ("Python", _without_wrappers(ranges.filter(is_frame=True).drop("is_frame"))),
+            ("calls", own.filter(pl.col("kind") != "range").drop("is_frame")),
         ]
     streams = _busiest(work, _MOST_STREAMS, "stream", omitted)
     for gpu in np.unique(program.streams.gpu[streams]).tolist():
@@ -117,11 +122,14 @@ def lanes_of(
             )
         )
     if path:
+        # The path ends with the device's work, and no gap of it follows.
+        whole = Intervals.one(0, int(timeline.op_end_ns[path.ops].max(initial=0)))
+        within = {name: part & whole for name, part in path.parts.items()}
         parts = [
             _events(part.starts, part.ends, filled(len(part), texts.number(PARTS.get(name, name))))
             .with_columns(kind=pl.lit({"compute": "kernel", "gaps": "queued_gap"}.get(name, name)))
             .filter(shown(part.starts, part.ends))
-            for name, part in path.parts.items()
+            for name, part in within.items()
         ]
         lanes.append(("Critical path", pl.concat(parts)))
     times = pl.col("^(start|launched)$") - focus.start_ns
@@ -130,6 +138,21 @@ def lanes_of(
 
 def _events(start_ns: Ints, end_ns: Ints, name: Ints) -> pl.DataFrame:
     return pl.DataFrame({"start": start_ns, "time": end_ns - start_ns, "name": name}).cast(pl.Int64)
+
+
+def _without_wrappers(frames: pl.DataFrame) -> pl.DataFrame:
+    """Frames that only call one other would fill the rows, from the script's top down."""
+    frames = frames.sort("start", "time", descending=[False, True])
+    start_ns, time_ns = ints(frames["start"]), ints(frames["time"])
+    depth = np.arange(frames.height) - np.searchsorted(
+        np.sort(start_ns + time_ns), start_ns, "right"
+    )
+    is_wrapper = np.zeros(frames.height, dtype=np.bool_)
+    for level in range(int(depth.max(initial=0))):
+        outer, inner = np.flatnonzero(depth == level), np.flatnonzero(depth == level + 1)
+        caller = outer[np.searchsorted(outer, inner) - 1]
+        is_wrapper[caller[time_ns[inner] >= _WRAPPED * time_ns[caller]]] = True
+    return frames.filter(~is_wrapper)
 
 
 def _busiest(events: pl.DataFrame, most: int, noun: str, omitted: list[str]) -> list[int]:
@@ -192,7 +215,8 @@ def _host_events(
     wanted = (spans.kind != SpanKind.STEP) & ((spans.kind != SpanKind.PYTHON) | is_users) & ~is_step
     rows = np.flatnonzero(wanted & on_rank[thread] & (end_ns > start_ns) & shown(start_ns, end_ns))
     events = _events(start_ns[rows], end_ns[rows], texts.of(program.span_names, spans.name[rows]))
-    yield events.with_columns(lane=thread[rows], kind=pl.lit("range"))
+    is_frame = spans.kind[rows] == SpanKind.PYTHON
+    yield events.with_columns(lane=thread[rows], kind=pl.lit("range"), is_frame=is_frame)
 
     start_ns, end_ns = timeline.call_start_ns, timeline.call_end_ns
     wanted = (calls.kind < CallKind.SYNC_IMPLIED) & (calls.name != NONE) & program.has_host_calls

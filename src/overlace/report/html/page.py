@@ -65,7 +65,9 @@ class Page:
     subtitle: str
     verdict: str
     figures: list[Figure] = field(default_factory=list)
+    details: list[tuple[str, str]] = field(default_factory=list)
     choices_title: str = ""
+    choices_lead: str = ""
     choices: list[Choice] = field(default_factory=list)
     scenes: list[dict[str, Any]] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)

@@ -12,12 +12,15 @@ _MOST_ROWS = 300
 _LONGEST_TEXT = 300
 # By the end of a column's name.
 _FORMATS: dict[str, Callable[[Any], str]] = {
+    "difference_ns": lambda time_ns: "+" * (time_ns > 0) + format_ns(time_ns),
     "_ns": format_ns,
     "flops_per_s": format_flops,
     "bytes_per_s": lambda rate: f"{format_bytes(rate)}/s",
     "bytes": format_bytes,
     "_j": format_joules,
     "_w": "{:,.0f} W".format,
+    "slowdown": "{:.2f}x".format,
+    "waves": lambda waves: f"{waves:,.1f}" if waves >= 1 else f"{waves:.2g}",
     "share": lambda share: format_share(share, 1),
     "occupancy": lambda share: format_share(share, 1),
 }

@@ -1,7 +1,7 @@
 // Draws the charts in the theme's colours.
 function drawCharts() {
   const [text, muted, line] = ["text", "muted", "line"].map(themeColour);
-  const axis = { gridcolor: line, zerolinecolor: muted, automargin: true, fixedrange: true };
+  const axis = { gridcolor: line, zerolinecolor: muted, automargin: true, ticklabelstandoff: 4, fixedrange: true };
   const coloured = (key, value) => key === "color" && value.map ? value.map(one => coloured(key, one))
     : key === "color" ? themeColour(value.slice(1)) : value;
   document.querySelectorAll(".chart").forEach((element, place) => {

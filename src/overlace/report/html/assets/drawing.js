@@ -16,10 +16,12 @@ const KINDS = {
 };
 const ROW = 19, AXIS = 24, HEADING = 26;
 
-function formatTime(ns, digits = 3) {
-  const units = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]];
-  const [unit, size] = units.find(([, size]) => Math.abs(ns) >= size) ?? units[3];
-  return ns ? `${Number((ns / size).toPrecision(digits))} ${unit}` : "0";
+// Three digits with their zeros, as in the page's text, or up to so many.
+function formatTime(ns, digits) {
+  const units = [["s", 1e9], ["ms", 1e6], ["µs", 1e3], ["ns", 1]], rounded = Number(ns.toPrecision(digits ?? 3));
+  const [unit, size] = units.find(([, size]) => Math.abs(rounded) >= size) ?? units[3];
+  const value = rounded / size, hasZeros = !digits && size > 1 && Math.abs(value) < 100;
+  return ns ? `${hasZeros ? value.toPrecision(3) : Number(value.toPrecision(12))} ${unit}` : "0";
 }
 
 // A canvas cannot read light-dark(), so the browser resolves it on an element.
@@ -124,7 +126,8 @@ function drawName(pen, view, name, kind, left, right, top) {
 
 // Veils what lies outside the step, and marks where the first scene's step ends.
 function drawEdges(pen, view, { scene, top, bottom }) {
-  const start = view.x(0), end = view.x(scene.length), first = view.scenes[0], before = view.x(first.length);
+  const start = view.x(0), end = view.x(scene.length), first = view.scenes[0];
+  const beforeNs = first.baseline ?? first.length, before = view.x(beforeNs);
   pen.fillStyle = view.theme.page;
   pen.globalAlpha = 0.68;
   if (start > view.left) pen.fillRect(view.left, top + HEADING, start - view.left, bottom - top - HEADING);
@@ -135,12 +138,13 @@ function drawEdges(pen, view, { scene, top, bottom }) {
   if (scene === first) return;
   for (let y = top + HEADING; y < bottom; y += 7) pen.fillRect(before - 0.5, y, 1, 4);
   const low = Math.max(Math.min(end, before), view.left), high = Math.min(Math.max(end, before), view.width);
-  const gained = first.length - scene.length, y = top + HEADING - 5;
+  const gained = beforeNs - scene.length, y = top + HEADING - 5;
   if (high - low < 3) return;
   pen.fillRect(low, y, high - low, 1.5);
-  const words = `${formatTime(Math.abs(gained))} ${gained > 0 ? "shorter" : "longer"}`;
-  const width = pen.measureText(words).width, x = Math.min((low + high - width) / 2, view.width - width - 4);
-  if (x > view.headingEnd + 8) pen.fillText(words, x, y - 8);
+  const words = `${formatTime(Math.abs(gained))} ${gained > 0 ? "shorter" : "longer"}`
+    + (first.baseline ? ` than the baseline of ${formatTime(beforeNs)}` : "");
+  const width = pen.measureText(words).width, x = Math.min(Math.max((low + high - width) / 2, view.headingEnd + 12), view.width - width - 4);
+  if (x > view.headingEnd + 8 && x < high + 40) pen.fillText(words, x, y - 8);
 }
 
 function drawHeading(pen, view, { scene, top }) {
@@ -154,6 +158,11 @@ function drawHeading(pen, view, { scene, top }) {
   pen.fillText(words, 8, top + HEADING / 2 - 1);
   view.headingEnd = 8 + pen.measureText(words).width;
   pen.font = "11px system-ui, sans-serif";
+  if (!scene.stated) return;
+  const aside = `(the figures above have ${formatTime(scene.stated)})`;
+  pen.fillStyle = view.theme.muted;
+  pen.fillText(aside, view.headingEnd + 8, top + HEADING / 2 - 1);
+  view.headingEnd += 8 + pen.measureText(aside).width;
 }
 
 // Outlines an event, and joins an operation to the call that launched it.

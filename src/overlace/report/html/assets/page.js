@@ -5,7 +5,7 @@ const byId = id => document.getElementById(id);
 
 function choose(input) {
   document.querySelectorAll(".explanation").forEach((text, place) => { text.hidden = place !== Number(input.value); });
-  timeline?.show(input && decodeURIComponent(input.dataset.scene));
+  timeline?.show(input ? decodeURIComponent(input.dataset.scene) : DATA.scenes[1]?.key);
 }
 
 function sortBy(heading) {
@@ -36,6 +36,7 @@ if (timeline) {
   byId("zoom-in").addEventListener("click", () => timeline.zoom(2));
   byId("zoom-out").addEventListener("click", () => timeline.zoom(0.5));
   byId("zoom-reset").addEventListener("click", () => timeline.reset());
+  byId("host-lanes").addEventListener("change", () => timeline.show(timeline.scenes[1]?.key));
   byId("search").addEventListener("input", event => timeline.search(event.target.value));
   byId("search").addEventListener("keydown", event => event.key === "Enter" && timeline.goToMatch(event.shiftKey ? -1 : 1));
   document.addEventListener("keydown", event => {

@@ -1,6 +1,16 @@
 // Zooming, searching and selecting in the timeline.
 const SHORTEST_VIEW_NS = 20;
 
+// Nested ranges, and a range and its kernels, may all match, so each moment counts once.
+function coveredBy(matches) {
+  let reached = 0, covered = 0;
+  for (const { from, to } of matches) {
+    covered += Math.max(to - Math.max(from, reached), 0);
+    reached = Math.max(reached, to);
+  }
+  return covered;
+}
+
 class Timeline {
   constructor(scenes) {
     this.canvas = document.getElementById("timeline");
@@ -17,12 +27,13 @@ class Timeline {
     this.scenes = this.all.filter((scene, place) => place === 0 || scene.key === key);
     this.blocks = [];
     this.lanes = [];
+    const hasHost = document.getElementById("host-lanes").checked;
     let top = AXIS;
     for (const scene of this.scenes) {
       const block = { scene, top };
       top += HEADING;
-      for (const row of scene.rows) {
-        top += row.label && row.label !== "calls" && row !== scene.rows[0] ? 3 : 0;
+      for (const row of scene.rows.filter(row => hasHost || !row.isHost)) {
+        top += row.label && !["calls", "Python"].includes(row.label) && top > block.top + HEADING ? 3 : 0;
         this.lanes.push({ scene, row, top });
         top += ROW;
       }
@@ -106,29 +117,36 @@ class Timeline {
   }
 
   isMatch(scene, row, index) {
-    return this.query !== "" && (scene.matching[row.name[index]] || scene.matching[row.full?.[index]]);
+    // "kernel" or "host" is no search for every piece of the critical path.
+    return this.query !== "" && !row.level && row.label !== "Critical path" && (scene.matching[row.name[index]] || scene.matching[row.full?.[index]]);
   }
 
   search(query) {
     this.query = query.trim().toLowerCase();
     for (const scene of this.scenes) scene.matching = scene.texts.map(text => text.toLowerCase().includes(this.query));
-    this.matches = this.query === "" ? [] : this.lanes.flatMap(lane =>
-      lane.row.start.flatMap((_, index) => this.isMatch(lane.scene, lane.row, index) ? [{ lane, index }] : []));
-    this.nextMatch = 0;
-    const totals = this.scenes.map(scene => {
-      const inStep = this.matches.filter(({ lane, index }) =>
-        lane.scene === scene && lane.row.start[index] >= 0 && lane.row.start[index] <= scene.length);
-      return `${inStep.length} (${formatTime(inStep.reduce((sum, { lane, index }) => sum + lane.row.time[index], 0))})`;
-    });
+    const inScenes = this.scenes.map(scene => this.query === "" ? [] : this.matchesIn(scene));
+    this.matches = inScenes.flat();
+    this.shownMatch = null;
+    const totals = inScenes.map(matches => `${matches.length} (${formatTime(coveredBy(matches))})`);
     const found = this.matches.length ? `Matches: ${totals.join(", then ")}` : "No match";
     document.getElementById("matches").value = this.query ? found : "";
     this.draw();
   }
 
+  // In the order of time, each with the part of it that lies in the step.
+  matchesIn(scene) {
+    return this.lanes.filter(lane => lane.scene === scene).flatMap(lane => lane.row.start.flatMap((start, index) => {
+      const end = start + lane.row.time[index], isInStep = start < scene.length && (end > 0 || start >= 0);
+      return isInStep && this.isMatch(scene, lane.row, index)
+        ? [{ lane, index, from: Math.max(start, 0), to: Math.min(end, scene.length) }] : [];
+    })).sort((a, b) => a.from - b.from);
+  }
+
   goToMatch(direction) {
     if (!this.matches.length) return;
-    this.nextMatch += direction < 0 ? -2 : 0;
-    this.zoomTo(this.matches.at(this.nextMatch++ % this.matches.length));
+    this.shownMatch = ((this.shownMatch ?? (direction < 0 ? 0 : -1)) + direction) % this.matches.length;
+    this.zoomTo(this.matches.at(this.shownMatch));
+    this.details.scrollIntoView({ block: "nearest" });
   }
 
   // The event of a lane that lies nearest to a time, and how far.
@@ -179,6 +197,7 @@ class Timeline {
     const start = event.lane.row.start[event.index], length = this.to - this.from;
     if (start > this.to || start + event.lane.row.time[event.index] < this.from) this.look(start - length / 2, length);
     this.select(event);
+    this.details.scrollIntoView({ block: "nearest" });
   }
 
   listen() {
@@ -219,7 +238,7 @@ class Timeline {
         ArrowLeft: () => this.walk(-1, 0), ArrowRight: () => this.walk(1, 0),
         ArrowUp: () => this.walk(0, -1), ArrowDown: () => this.walk(0, 1),
         Enter: () => this.selected && this.zoomTo(this.selected),
-      }[event.key];
+      }[event.key.length === 1 ? event.key.toLowerCase() : event.key];
       if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();
       action();

@@ -1,0 +1,175 @@
+"""A page says what the screen says, and its picture fits its figures."""
+
+import polars as pl
+import pytest
+
+import overlace
+from examples.pretend_gpu import PretendGpu
+from examples.synthetic_job import write_job
+from overlace.report.html import charts
+from overlace.units import format_ns
+from tests.shared_data import shared
+
+EXAMPLE = "examples/synthetic_training.json.gz"
+
+
+def table(page, title):
+    found = next(table for table in page.tables if table.title == title)
+    return [dict(zip(found.header, (text for text, _ in row), strict=True)) for row in found.rows]
+
+
+def figures(page):
+    return {figure.label: figure for figure in page.figures}
+
+
+def names_by_lane(scene):
+    lanes, label = {}, ""
+    for row in scene["rows"]:
+        label = row["label"] or label
+        lanes.setdefault(label, set()).update(scene["texts"][name] for name in row["name"])
+    return lanes
+
+
+def test_partial_counts_give_no_time_range_or_power_as_if_they_were_whole():
+    page = overlace.kernel(shared("traces/ncu/cc75_details_page.csv")).page()
+
+    assert "counted work alone" in page.verdict
+    assert "measured at 21.1 ms" in page.verdict
+    assert figures(page)["Bound by"].value == "issue slots"
+    assert figures(page)["Occupancy"].aside == ""
+    assert not {"low", "high", "power", "better block"} & set(table(page, "Kernels")[0])
+
+
+def test_a_kernel_is_one_row_however_often_it_ran():
+    page = overlace.kernel(shared("traces/ncu/b200_raw_page.csv")).page()
+
+    assert [row["runs"] for row in table(page, "Kernels")] == ["32", "32"]
+
+
+def test_gains_count_from_the_unprofiled_step():
+    plain, unprofiled = (
+        overlace.predict(EXAMPLE, changes="graph", unprofiled_step=step).page().scenes[0]
+        for step in (None, "5ms")
+    )
+
+    assert (plain["baseline"], plain["stated"]) == (None, None)
+    assert unprofiled["baseline"] == pytest.approx(5e6, rel=0.01)
+    assert unprofiled["stated"] == unprofiled["baseline"]
+
+
+def test_advice_and_predict_round_a_gain_alike():
+    (predicted,) = overlace.predict(EXAMPLE, changes="graph").page().choices
+
+    advised = next(c for c in overlace.analyze(EXAMPLE).page().choices if c.scene == "graph")
+
+    assert advised.gain == predicted.gain
+
+
+def test_programs_that_share_a_gpu_are_not_set_against_one_of_them(capsys):
+    result = overlace.predict("examples/one_stream.toml", EXAMPLE, share_gpu=True)
+    result.show()
+    page = result.page()
+
+    assert [scene["length"] for scene in page.scenes] == [result.predicted_ns]
+    assert "synthetic_training.json.gz is slowed most" in page.verdict
+    assert "no change" not in page.verdict + capsys.readouterr().out
+
+
+def test_deep_python_stacks_crowd_out_neither_operators_nor_the_frames_that_matter(saved):
+    gpu = PretendGpu()
+
+    def wrapped(depth):
+        with gpu.range(f"app.py({depth}): wrapper", "python_function"):
+            gpu.think(1)
+            if depth:
+                wrapped(depth - 1)
+                return
+            for name in ("encode", "decode"):
+                with gpu.range(f"app.py(9): {name}", "python_function"):
+                    with gpu.range("aten::mm", "cpu_op"):
+                        gpu.launch(name, 1)
+                    gpu.think(100)
+
+    gpu.launch("first", 1)
+    wrapped(7)
+    lanes = names_by_lane(overlace.analyze(saved(gpu), advice=False).page().scenes[0])
+
+    assert lanes["Host"] == {"aten::mm"}
+    assert lanes["Python"] == {"app.py(0): wrapper", "app.py(9): encode", "app.py(9): decode"}
+
+
+def test_the_critical_path_ends_with_the_devices_work(saved):
+    gpu = PretendGpu()
+    gpu.launch("only", 1000)
+    gpu.think(5000)
+    gpu.synchronize()
+
+    (scene,) = overlace.analyze(saved(gpu), advice=False).page().scenes
+
+    path = next(row for row in scene["rows"] if row["label"] == "Critical path")
+    assert path["start"][-1] + path["time"][-1] == scene["length"]
+
+
+def test_tables_hold_a_gpus_mean_as_the_screen_does(saved, capsys):
+    gpu = PretendGpu()
+    for name in ("add<float>(float*)", "add<int>(int*)"):
+        for device in (0, 1):
+            gpu.launch(name, 100, device=device)
+        gpu.think(1000)
+    result = overlace.analyze(saved(gpu), advice=False)
+    result.show(full=True)
+    page, idle = result.page(), format_ns(result.devices["idle_ns"].mean())
+
+    assert [(r["on a GPU"], r["in all"]) for r in table(page, "Kernels")] == [("200 µs", "400 µs")]
+    assert table(page, "Why the GPU is idle")[0]["time"] == idle
+    lines = capsys.readouterr().out.splitlines()
+    assert next(line for line in lines if line.startswith("the host launches")).endswith(idle)
+
+
+def test_a_jobs_figures_are_those_of_the_verdicts_rank(tmp_path):
+    result = overlace.analyze(write_job(tmp_path / "job", 9, slowness={8: 2}), advice=False)
+    page = result.page()
+
+    assert figures(page)["GPU idle"].aside == "on rank 8"
+    assert "rank 8, GPU 0" in next(c for c in page.charts if c.title == "GPU time").data[0]["y"]
+
+
+def test_a_small_replay_error_does_not_hide_unexplained_stalls(capsys):
+    result = overlace.predict(shared("traces/kineto/two_ranks/sampled_rank-0.json.gz"))
+    result.show()
+
+    aside = figures(result.page())["Replay error"].aside
+    assert aside.endswith("% unexplained")
+    assert aside in capsys.readouterr().out
+
+
+def test_ceilings_alone_do_not_pass_for_advice(saved):
+    gpu = PretendGpu()
+    gpu.launch("only", 1000)
+
+    page = overlace.analyze(saved(gpu)).page()
+
+    assert page.choices
+    assert page.choices_lead.startswith("No change")
+
+
+def test_a_run_that_cannot_be_compared_says_so_once(capsys):
+    result = overlace.compare(shared("traces/kineto/cpu_only.json.gz"), EXAMPLE)
+    result.show()
+
+    assert capsys.readouterr().out.count("no device work") == 1
+    assert result.page().notes == []
+
+
+def test_points_that_coincide_get_axes_of_their_own_size():
+    (chart,) = charts.energy_front(pl.DataFrame(), {"plan": (5000, 0.02), "serial": (5000, 0.02)})
+
+    assert chart.layout["yaxis"]["range"] == pytest.approx([0.02, 0.02], rel=0.05)
+
+
+def test_a_devices_large_figures_have_units(capsys):
+    overlace.devices("a100").show()
+
+    printed = capsys.readouterr().out
+    assert "312 TFLOP/s" in printed
+    assert "e+" not in printed
