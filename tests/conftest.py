@@ -14,6 +14,11 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, max_exa
 settings.load_profile("repeatable")
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Workers must name tests alike, and gzip's bytes hold the time.
+    return argname if isinstance(val, bytes) else None
+
+
 def pytest_runtest_setup(item):
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") == ""
     if item.get_closest_marker("gpu") and (is_hidden or not describe_gpu()):
