@@ -1,6 +1,7 @@
 """Times, sizes and counts as people read and type them."""
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 from overlace.errors import OverlaceError
@@ -73,3 +74,7 @@ def format_share(part: float, whole: float) -> str:
 def counted(count: float, singular: str, plural: str | None = None) -> str:
     count = round(count)
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -5,8 +5,9 @@ import pytest
 from pytest import approx
 
 import overlace
+from overlace.report.words import replay_words
 from overlace.units import MS
-from tests.shared_data import analysis_of, gain, trace_of
+from tests.shared_data import analysis_of, gain, shared, trace_of
 
 T4 = "traces/nsys/t4_power_iteration.sqlite"
 CLOVERLEAF = "traces/nsys/a100_cloverleaf.sqlite"
@@ -185,3 +186,16 @@ def test_no_operator_is_credited_with_more_than_the_peak(name):
     shares = rates["flops_per_s"] / rates["peak_flops_per_s"]
 
     assert 0.03 < shares.max() < 1
+
+
+def test_a_step_that_replays_worse_than_the_span_is_shown():
+    result = analysis_of("traces/kineto/rtx5080_graph_before.json.gz")
+
+    assert result.replay.recorded_step_ns == result.steps.median_ns
+    assert "% in the step" in replay_words(result.replay)
+    assert "step" not in replay_words(analysis_of(T4).replay)
+
+
+def test_a_summary_is_not_said_to_lack_kernels():
+    with pytest.raises(overlace.OverlaceError, match="holds totals"):
+        overlace.kernel(shared("traces/nsys/v100_julia_cuda_gpu_kern_sum.csv"))

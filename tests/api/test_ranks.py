@@ -67,6 +67,28 @@ def test_clocks_are_aligned_and_the_job_replays(job, analysis):
     assert (ends_ns[3::4] - ends_ns[::4] < 10).all()
 
 
+def test_the_replayed_step_is_held_against_the_recorded_one(analysis):
+    assert analysis.replay.recorded_step_ns == pytest.approx(analysis.steps.median_ns, rel=0.002)
+    assert analysis.replay.simulated_step_ns == analysis.baseline_step_ns
+
+
+def test_a_ceiling_says_what_mending_the_straggler_can_gain(analysis, tmp_path):
+    (ceiling,) = [one for one in analysis.ceilings if one.change.startswith("rank")]
+    even = overlace.analyze(write_job(tmp_path, 4))
+
+    assert ceiling.change == "rank=2:2"
+    assert ceiling.predicted_step_ns == pytest.approx(even.steps.median_ns, rel=0.01)
+    assert not any(one.change.startswith("rank") for one in even.ceilings)
+
+
+@pytest.mark.parametrize(("change", "drawn"), [("rank=1:2", 1), ("speed=.*:2", 2)])
+def test_a_prediction_draws_the_changed_rank_or_else_the_straggler(job, tmp_path, change, drawn):
+    overlace.predict(job, changes=change, html=tmp_path / "page.html")
+
+    labels = re.findall(r"Recorded, rank (\d)", (tmp_path / "page.html").read_text())
+    assert set(labels) == {str(drawn)}
+
+
 def test_a_faster_rank_gains_nothing_while_a_slower_one_holds_the_collective(job, tmp_path):
     faster = overlace.predict(job, changes="rank=0:2")
     mended = overlace.predict(job, changes="rank=2:1.5")

@@ -289,3 +289,31 @@ def test_a_wrong_change_gets_its_cause(predicted, change, message):
     with pytest.raises(overlace.OverlaceError) as error:
         predicted(steps(lambda gpu: launches(gpu, 1, 0, 10)), change)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(("kernel_us", "has_ceiling"), [(100, True), (5000, False)])
+def test_a_program_bound_by_copies_gets_a_ceiling_without_them(saved, kernel_us, has_ceiling):
+    def body(gpu):
+        gpu.copy("h2d", 1 << 25, pinned=True)
+        gpu.launch("work", kernel_us)
+
+    ceilings = overlace.analyze(saved(steps(body))).ceilings
+
+    found_ns = [one.predicted_step_ns for one in ceilings if one.change.startswith("remove")]
+    assert found_ns == [approx(kernel_us * US, rel=0.03)] * has_ceiling
+
+
+def test_a_fragment_among_the_first_steps_is_warm_up(saved):
+    durations = iter([4700, 7000, 25, 1700, 1700, 1700, 1700, 1700])
+
+    result = overlace.analyze(saved(steps(lambda gpu: gpu.launch("work", next(durations)))))
+
+    assert result.steps.warmup_count == 3
+
+
+def test_an_unprofiled_step_without_advice_is_noted_as_unused(saved):
+    trace = saved(steps(lambda gpu: launches(gpu, 3, 5, 100)))
+
+    result = overlace.analyze(trace, advice=False, unprofiled_step="200us")
+
+    assert "--unprofiled-step" in result.notes[0]

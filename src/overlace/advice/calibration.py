@@ -10,6 +10,7 @@ from overlace.program.model import Program
 from overlace.program.recorder_cost import without_recorder
 from overlace.program.timeline import Timeline
 from overlace.simulator.simulate import simulate, without_contention
+from overlace.trace.arrays import Ints
 from overlace.trace.intervals import Intervals
 from overlace.units import MS, US, format_ns, format_share
 
@@ -25,10 +26,17 @@ class Replay:
     recorded_ns: int
     simulated_ns: int
     unexplained_ns: int
+    recorded_step_ns: int | None
+    simulated_step_ns: int | None
 
     @property
     def error(self) -> float:
         return abs(self.simulated_ns - self.recorded_ns) / max(self.recorded_ns, 1)
+
+    @property
+    def step_error(self) -> float:
+        recorded_ns = self.recorded_step_ns or 0
+        return abs((self.simulated_step_ns or 0) - recorded_ns) / max(recorded_ns, 1)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,6 +45,7 @@ class Replayable:
 
     program: Program
     extent_ns: tuple[int, int]
+    step_times_ns: Ints
     unexplained: Intervals
 
 
@@ -45,6 +54,7 @@ def replayable(recorded: Timeline) -> Replayable:
     return Replayable(
         program=program if program.knows_dependencies else without_contention(recorded),
         extent_ns=recorded.extent_ns,
+        step_times_ns=recorded.step_times_ns,
         unexplained=recorded.unexplained,
     )
 
@@ -55,10 +65,13 @@ def calibrate(
     if recorded.program.knows_dependencies and unprofiled_step_ns is None:
         return Forecaster(recorded.program, 0.0, 0.0, is_described=True), None
     program = recorded.program
+    simulated = simulate(program)
     replay = Replay(
         recorded_ns=recorded.extent_ns[1] - recorded.extent_ns[0],
-        simulated_ns=simulate(program).span_ns,
+        simulated_ns=simulated.span_ns,
         unexplained_ns=recorded.unexplained.total,
+        recorded_step_ns=program.steps.typical_ns(recorded.step_times_ns),
+        simulated_step_ns=simulated.step_ns,
     )
     if replay.error > _POOR_REPLAY and abs(replay.simulated_ns - replay.recorded_ns) > 20 * US:
         off = format_share(replay.error, 1)

@@ -8,6 +8,7 @@ from itertools import combinations
 from overlace.advice.forecast import Forecast, Forecaster
 from overlace.advice.places import place_of
 from overlace.program.changes.base import Change
+from overlace.program.changes.rank import RankSpeed
 from overlace.program.changes.spelling import known_changes, spelt
 from overlace.program.timeline import Timeline
 from overlace.units import format_share
@@ -73,13 +74,15 @@ class Ranking:
     notes: list[str] = field(default_factory=list)
 
 
-def rank(forecaster: Forecaster) -> Ranking:
+def rank(forecaster: Forecaster, straggler: int | None) -> Ranking:
     program, baseline_ns = forecaster.program, forecaster.baseline.measure_ns
     least_gain = max(_LEAST_GAIN, 2 * forecaster.replay_error)
     ranking, tried = Ranking(), {}
     curves: dict[Change, list[Point]] = {}
     for kind in known_changes().values():
         candidates = kind.candidates(program)
+        if kind is RankSpeed and straggler is not None:
+            candidates = [RankSpeed(straggler, 2)]
         if kind.is_swept and candidates:
             chosen, curve = _swept(forecaster, candidates)
             candidates, curves[chosen] = [chosen], curve

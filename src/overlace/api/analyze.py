@@ -14,7 +14,8 @@ from overlace.analysis import attribution
 from overlace.api import showing
 from overlace.api.combining import combined
 from overlace.api.job import Job, read_job
-from overlace.api.parts import Source, refuse_to_overwrite
+from overlace.api.outputs import check_outputs
+from overlace.api.parts import Source
 from overlace.api.reducing import Wanted
 from overlace.errors import OverlaceError
 from overlace.report.results import Analysis
@@ -56,7 +57,7 @@ def analyze(
         raise OverlaceError("--demo brings its own trace. Give it no other.")
     if not demo and not sources:
         raise OverlaceError("Give a trace to read, or try --demo.")
-    refuse_to_overwrite(html, [*sources, counters])
+    check_outputs([*sources, counters], html=html)
     wanted = Wanted(
         range=range,
         counters=counters,
@@ -69,6 +70,9 @@ def analyze(
     result = combined(job)
     if demo:
         result = replace(result, notes=["This trace is synthetic: no GPU ran it.", *result.notes])
+    if unprofiled_step_ns is not None and not advice:
+        unused = "--unprofiled-step corrects predictions, and --no-advice makes none."
+        result = replace(result, notes=[unused, *result.notes])
     if not advice or not job.working:
         return result.with_page(partial(showing.recorded, job, result.lead_rank), html)
     result, forecaster = _advised(result, job, unprofiled_step_ns)
@@ -90,7 +94,8 @@ def _advised(
             "holds the others up most to the one that does least. `overlace predict` simulates all."
         )
     forecaster, replay = calibrate(job.replayable(places), job.overhead, unprofiled_step_ns)
-    ranking, baseline = rank(forecaster), forecaster.baseline
+    straggler = result.straggler.rank if result.straggler else None
+    ranking, baseline = rank(forecaster, straggler), forecaster.baseline
     advised = replace(
         result,
         replay=replay,

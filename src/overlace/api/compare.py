@@ -11,7 +11,8 @@ from overlace.analysis.comparison import Headline, Run, headline
 from overlace.analysis.comparison_verdict import caveats, comparison_verdict, prediction_sentence
 from overlace.analysis.differences import differences
 from overlace.api.analyze import analyze
-from overlace.api.parts import Source, refuse_to_overwrite
+from overlace.api.outputs import check_outputs
+from overlace.api.parts import Source
 from overlace.api.predict import predict
 from overlace.errors import OverlaceError
 from overlace.report.comparison_report import Comparison
@@ -46,7 +47,7 @@ def compare(
     ('slower', True)
     """
     limit = None if fail_above is None else _fraction(fail_above)
-    refuse_to_overwrite(html, [before, after])
+    check_outputs([before, after], html=html)
     prediction = predict(before, changes=changes, range=range, cluster=cluster) if changes else None
     old, new = (
         _analysed(before, "Before", range, cluster),

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from overlace.api.load import load
-from overlace.api.parts import Source, refuse_to_overwrite
+from overlace.api.outputs import refuse_to_overwrite
+from overlace.api.parts import Source
 from overlace.errors import OverlaceError, suggestion
 from overlace.formats.otf2_library import library
 from overlace.formats.writers.otf2 import is_own_archive, write_otf2

@@ -84,6 +84,7 @@ class Job:
                 min(o.extent_ns[0] + by for o, by in moved),
                 max(o.extent_ns[1] + by for o, by in moved),
             ),
+            step_times_ns=np.concatenate([own.step_times_ns for own in owns]),
             unexplained=reduce(or_, stalls),
         )
 

@@ -9,7 +9,7 @@ from overlace.api.kernel_flags import Assignments, Shape
 from overlace.api.kernel_inputs import KernelInputs, KernelSource, read_inputs, with_shape
 from overlace.api.kernel_notes import missing_from, ncu_command, notes_on
 from overlace.api.kernel_table import kernel_table
-from overlace.api.parts import refuse_to_overwrite
+from overlace.api.outputs import check_outputs
 from overlace.errors import OverlaceError
 from overlace.hardware.catalog import find_device
 from overlace.kernels.clocks import Clocks, checked_clocks, parse_clocks
@@ -48,7 +48,7 @@ def kernel(
     """
     if shared_bytes is not None and shared_bytes < 0:
         raise OverlaceError(f"--shared-bytes is {shared_bytes}. Give a size of zero or more.")
-    refuse_to_overwrite(html, [source, device])
+    check_outputs([source, device], html=html)
     options = SourceOptions(
         grid=flags.sides(grid, "--grid"),
         block=flags.sides(block, "--block"),

@@ -193,7 +193,11 @@ def _from_cuda(path: Path, device: Device | None, options: SourceOptions) -> Ker
 def _from_timeline(trace: Trace, device: Device | None) -> KernelInputs:
     kernels = trace.activities.filter(kind="kernel")
     if kernels.is_empty():
-        raise OverlaceError(f"{trace.source} holds no kernel.")
+        holds = "no kernel" if trace.kernel_totals.is_empty() else "totals, and no launch's shape"
+        raise OverlaceError(
+            f"{trace.source} holds {holds}. Give a trace with kernels' launches, or the CSV of "
+            "`ncu --set full --csv --page raw`."
+        )
     if counters := recorded_counters(trace):
         return _from_counters(counters, device)
     own = describe_device(**trace.device_info(kernels["rank"][0], kernels["device"][0]).figures)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from overlace.errors import OverlaceError
-from overlace.files import check_is_no_input
 from overlace.formats.detect import grouped, read_trace
 from overlace.formats.limits import MOST_RANKS
 from overlace.formats.recording import is_recording, notes_on_recording, read_rank
@@ -148,12 +147,3 @@ def notes_on_absence(
             0, f"The job has {count:,} ranks, and the figures lack {named_ranks(missing)}."
         )
     return [*notes, *idle_ranks(set(present), set(working))]
-
-
-def refuse_to_overwrite(given: str | os.PathLike[str] | None, sources: Sequence[object]) -> None:
-    if given is None or not (output := Path(given)).exists():
-        return
-    named = [source for source in sources if isinstance(source, str | os.PathLike)]
-    paths = (path for part in (parts_of(named).parts if named else []) for path in part.paths)
-    inputs = (file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
-    check_is_no_input(output, inputs)

@@ -12,11 +12,13 @@ from overlace.analysis.verdict import profiler_sentence
 from overlace.api import showing
 from overlace.api.combining import notes_of
 from overlace.api.job import Job, read_job
-from overlace.api.parts import Source, refuse_to_overwrite
+from overlace.api.outputs import check_outputs
+from overlace.api.parts import Source
 from overlace.api.reducing import Wanted
 from overlace.errors import OverlaceError
 from overlace.formats.writers.perfetto import write_perfetto
 from overlace.program.changes.base import Change, Outlook
+from overlace.program.changes.rank import RankSpeed
 from overlace.program.changes.spelling import parse_changes
 from overlace.program.energy import energy_j
 from overlace.program.model import Program, Sharing
@@ -53,8 +55,7 @@ def predict(
     parsed = parse_changes([changes] if isinstance(changes, str) else changes or ())
     spellings, unprofiled_step_ns = [c.spelling for c in parsed], duration_ns(unprofiled_step)
     sharing = _sharing(len(sources), share_gpu, mps)
-    for output in (save, html):
-        refuse_to_overwrite(output, [*sources, counters])
+    check_outputs([*sources, counters], save=save, html=html)
     jobs = [
         read_job(group, Wanted(range=range, counters=counters), cluster)
         for group in ([[source] for source in sources] if sharing else [sources])
@@ -63,11 +64,15 @@ def predict(
         result = Prediction(source=empty.name, changes=spellings, notes=notes_of(empty))
         return result.with_page(list, html)
     result, timeline = _predicted(jobs, parsed, unprofiled_step_ns, sharing, save)
-    return result.with_page(partial(_timelines, jobs[0], timeline, by_step=sharing is None), html)
+    timelines = partial(_timelines, jobs[0], parsed, timeline, by_step=sharing is None)
+    return result.with_page(timelines, html)
 
 
-def _timelines(job: Job, timeline: Timeline, *, by_step: bool) -> list[Shown]:
-    rank = job.ranks[job.working[0]].rank
+def _timelines(
+    job: Job, changes: list[Change], timeline: Timeline, *, by_step: bool
+) -> list[Shown]:
+    changed = [change.rank for change in changes if isinstance(change, RankSpeed)]
+    rank = changed[0] if changed else showing.most_waited_for(job)
     predicted = Shown(key="predicted", label="Predicted", timeline=timeline, rank=rank)
     return [replace(one, by_step=by_step) for one in (*showing.recorded(job, rank), predicted)]
 

@@ -10,7 +10,8 @@ from typing import Any, get_args
 import numpy as np
 
 from overlace.advice.forecast import Forecaster
-from overlace.api.parts import Source, refuse_to_overwrite
+from overlace.api.outputs import check_outputs
+from overlace.api.parts import Source
 from overlace.api.schedule_sources import Work, work_of
 from overlace.errors import OverlaceError, suggestion
 from overlace.files import replacing
@@ -71,13 +72,10 @@ def schedule(
             raise OverlaceError(f"--{flag} is {number!r}. Give a whole number from {least} up.")
     if backend is not None and not run:
         raise OverlaceError("--backend says where --run runs the plan. Add --run.")
-    outputs = [Path(path) for path in (plan, emit, html) if path is not None]
-    _check_outputs(outputs, [*sources, counters])
+    outputs = {"plan": plan, "emit": emit, "html": html}
+    check_outputs([*sources, counters], **outputs)
     work = work_of(sources, range, counters)
-    for output in outputs:
-        refuse_to_overwrite(
-            output, [work.folder / s for op in work.workload.ops for s in op.sources]
-        )
+    check_outputs([work.folder / s for op in work.workload.ops for s in op.sources], **outputs)
     problem = Problem(work.workload, min(streams or USUAL_STREAMS, len(work.workload.ops)))
     planned = best_plan(
         problem,
@@ -122,16 +120,6 @@ def _watts(power_cap: str | float | None) -> float | None:
     if not 0 < power_w < math.inf:
         raise OverlaceError(f'"{power_cap}" is not a power cap. Give watts, as in 250W.')
     return power_w
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Source | None]) -> None:
-    """Before the search, so that none is wasted."""
-    if len({output.resolve() for output in outputs}) < len(outputs):
-        raise OverlaceError("Two of --plan, --emit and --html name the same file. Rename one.")
-    for output in outputs:
-        refuse_to_overwrite(output, inputs)
-        if not output.parent.is_dir():
-            raise OverlaceError(f"Cannot write {output}: there is no folder {output.parent}.")
 
 
 def _emit(plan: Workload, folder: Path, output: Path) -> None:

@@ -3,9 +3,17 @@
 from collections.abc import Mapping
 
 from overlace.advice.forecast import Forecaster
+from overlace.analysis.ranks import waits_by_rank
 from overlace.api.job import Job
 from overlace.program.changes.spelling import parse_changes
 from overlace.report.result import Shown
+from overlace.trace.matching import with_waits
+
+
+def most_waited_for(job: Job) -> int:
+    waits = waits_by_rank(with_waits(job.exchanges), has_steps=False)
+    caused_ns = dict(waits.select("rank", "caused_wait_ns").drop_nulls().rows())
+    return max((job.ranks[p].rank for p in job.working), key=lambda rank: caused_ns.get(rank, 0))
 
 
 def recorded(job: Job, rank: int | None) -> list[Shown]:

@@ -31,7 +31,6 @@ def command(
 ) -> None:
     """Explain where the time went, and rank what to change."""
 
-    common.check_outputs(html=html)
     with common.showing_progress():
         result = overlace.analyze(
             *sources or (),

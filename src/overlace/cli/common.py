@@ -1,7 +1,6 @@
 """The options and the output that commands share."""
 
 import json
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ import typer
 
 from overlace import progress
 from overlace.cli import completing
-from overlace.errors import OverlaceError
 
 if TYPE_CHECKING:
     from overlace.report.result import Result
@@ -61,27 +59,6 @@ Html = Annotated[
     Path | None, typer.Option(metavar="F", help="Also write a report: one page that works offline.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-
-def check_outputs(**files: Path | None) -> None:
-    """Refuse before the work, which may take minutes, what would fail or be lost after it."""
-    flags: dict[str, str] = {}
-    for flag, path in files.items():
-        if path is None:
-            continue
-        # Path.is_dir would raise where a name is too long, or a folder closed.
-        if os.path.isdir(path):  # noqa: PTH112
-            raise OverlaceError(
-                f"Cannot write {path}: it is a folder. Give --{flag} a file's name."
-            )
-        if not os.path.isdir(path.parent):  # noqa: PTH112
-            raise OverlaceError(
-                f"Cannot write {path}: there is no folder {path.parent}. Make it first."
-            )
-        if (other := flags.setdefault(os.path.realpath(path), flag)) != flag:
-            raise OverlaceError(
-                f"--{other} and --{flag} would both write {path}. Give each its own."
-            )
 
 
 def print_result(result: "Result", *, as_json: bool, full: bool = False) -> None:

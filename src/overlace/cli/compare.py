@@ -43,7 +43,6 @@ def command(
 
     if markdown and json:
         raise OverlaceError("--markdown and --json both print the result. Choose one.")
-    common.check_outputs(html=html)
     with common.showing_progress():
         result = overlace.compare(
             before,

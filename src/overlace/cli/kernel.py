@@ -64,7 +64,6 @@ def command(
 ) -> None:
     """Predict each kernel's time, limiter, power and best block size."""
 
-    common.check_outputs(html=html)
     with common.showing_progress():
         result = overlace.kernel(
             source,

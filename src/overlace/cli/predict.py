@@ -38,7 +38,6 @@ def command(
 ) -> None:
     """Predict the step and the span after some changes."""
 
-    common.check_outputs(save=save, html=html)
     with common.showing_progress():
         result = overlace.predict(
             *sources,

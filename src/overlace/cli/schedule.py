@@ -45,7 +45,6 @@ def command(
 ) -> None:
     """Find the best order, streams and clocks, for time or energy."""
 
-    common.check_outputs(plan=plan, emit=emit, html=html)
     with common.showing_progress():
         result = overlace.schedule(
             *sources,

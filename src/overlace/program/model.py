@@ -252,6 +252,12 @@ class Steps(Columns):
         """The steady steps, but for a first one: with no step before it, its time is not alike."""
         return self.is_steady & (self.is_lone | ~starts_group(self.process))
 
+    def typical_ns(self, times_ns: Ints) -> int | None:
+        """The median steady step, or the mean where slow steps recur."""
+        if not len(self):
+            return None
+        return int((np.mean if self.is_uneven.any() else np.median)(times_ns[self.is_timed]))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Latencies:
@@ -310,6 +316,10 @@ class Program:
     @property
     def uses_hip(self) -> bool:
         return any(name.startswith("hip") for name in self.call_names)
+
+    @property
+    def uses_pytorch(self) -> bool:
+        return any(name.startswith("aten::") for name in self.span_names)
 
     @property
     def uses_opencl(self) -> bool:

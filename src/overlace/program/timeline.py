@@ -125,15 +125,15 @@ class Timeline:
         return max_by(ops.step[leads], ahead_ns[leads], count)
 
     @property
-    def step_ns(self) -> int | None:
-        """The median steady step, or the mean where slow steps recur."""
+    def step_times_ns(self) -> Ints:
         if not len(self.program.steps):
-            return None
+            return np.zeros(0, dtype=np.int64)
         start_ns, end_ns = self.step_windows_ns()
-        steps = self.program.steps
-        return int(
-            (np.mean if steps.is_uneven.any() else np.median)((end_ns - start_ns)[steps.is_timed])
-        )
+        return end_ns - start_ns
+
+    @property
+    def step_ns(self) -> int | None:
+        return self.program.steps.typical_ns(self.step_times_ns)
 
     @property
     def measure_ns(self) -> int:

@@ -22,18 +22,22 @@ NO_OVERLAP_CAUSES = {
 NO_ADVICE = "No change that overlace can simulate gains more than its error."
 PARTS = {"compute": "kernels", "copy": "copies"}
 
+_NOTABLE_STEP_ERROR = 0.005  # Enough to show in three digits.
+
 
 def gain_words(before_ns: int, after_ns: int) -> str:
     """From the times, as `predict` has it: a result's `speedup` is rounded already."""
     return f"{max(before_ns, 1) / max(after_ns, 1):.2f}x"
 
 
-def unexplained_words(replay: Replay) -> str:
-    """Stalls are replayed as they were recorded, so a small error alone proves little."""
-    share = format_share(replay.unexplained_ns, replay.recorded_ns)
-    return f"{share} unexplained" if replay.unexplained_ns else ""
+def replay_caveats(replay: Replay) -> str:
+    """A small error over the span proves little: stalls are replayed as they were recorded."""
+    step = f"{format_share(replay.step_error, 1)} in the step"
+    stalls = f"{format_share(replay.unexplained_ns, replay.recorded_ns)} unexplained"
+    is_step_off = replay.step_error > replay.error + _NOTABLE_STEP_ERROR
+    return " and ".join([step] * is_step_off + [stalls] * bool(replay.unexplained_ns))
 
 
 def replay_words(replay: Replay) -> str:
-    parts = f"Replay error {format_share(replay.error, 1)}", unexplained_words(replay)
+    parts = f"Replay error {format_share(replay.error, 1)}", replay_caveats(replay)
     return ", with ".join(filter(None, parts))

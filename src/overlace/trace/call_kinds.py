@@ -45,7 +45,7 @@ _PATTERNS = (
     (CallKind.ALLOC, r"^clCreateBuffer"),
     (CallKind.LOAD, r"^clBuildProgram"),
     (CallKind.MESSAGE, r"^MPI_"),
-    (CallKind.GRAPH_LAUNCH, r"GraphLaunch"),
+    (CallKind.GRAPH_LAUNCH, r"GraphLaunch|EnqueueCommandBuffer"),
     (CallKind.OTHER, r"Graph|LaunchHostFunc|(Alloc|Malloc|Free)\w*Async"),
     (CallKind.LAUNCH, r"Launch|Memset"),
     (CallKind.COPY_ASYNC, r"Memcpy\w*Async"),

@@ -92,7 +92,7 @@ class Asynchronous(Change):
         return Explanation(
             title=(
                 f"not waiting for {counted(max(read_backs, 1), 'download')}{per_step(program)}"
-                + ", as in .item()" * (not program.uses_opencl)
+                + ", as in .item()" * program.uses_pytorch
                 if self.after_downloads
                 else "Drop the waits that only the device needs"
             ),

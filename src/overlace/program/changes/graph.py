@@ -22,7 +22,7 @@ from overlace.trace.arrays import (
     sum_by,
 )
 from overlace.trace.call_kinds import ALLOCATIONS, CallKind
-from overlace.units import MS, US, counted, format_ns, format_share
+from overlace.units import MS, US, counted, format_ns, format_share, listed
 
 _LEAST_LAUNCHES = 3
 # The host's cost to replay a graph under a profiler.
@@ -78,7 +78,7 @@ class Graph(PlainChange):
         program = host_work.with_costs(program, pieces.first_call, replay_ns.astype(np.int64))
         program = replace(
             program,
-            call_names=(*program.call_names, "cudaGraphLaunch"),
+            call_names=(*program.call_names, _launch_name(program)),
             calls=program.calls.updated(
                 pieces.first_call, kind=CallKind.GRAPH_LAUNCH, name=len(program.call_names)
             ),
@@ -106,10 +106,9 @@ class Graph(PlainChange):
             name for name, at_call in _barriers(program).items() if (at_call & in_focus).any()
         ]
         what = "each step" if len(program.steps) else "the work"
-        with_pytorch = any(name.startswith("aten::") for name in program.span_names)
         how = (
             'Capture it with torch.cuda.graph, or use torch.compile(mode="reduce-overhead").'
-            if with_pytorch
+            if program.uses_pytorch
             else "Capture it once with cudaStreamBeginCapture, and replay it with cudaGraphLaunch."
         )
         graph = "HIP graph" if program.uses_hip else "CUDA graph"
@@ -117,20 +116,26 @@ class Graph(PlainChange):
             graph = "command buffer"
             how = "Record it once with cl_khr_command_buffer, if your driver has that extension."
         if graphs > 1:
-            how += f" Split it at {', '.join(splits) or 'long stretches of host work'}."
+            how += f" Split it at {listed(splits) or 'long stretches of host work'}."
         elif splits:
-            how += f" Leave out {', '.join(splits)}."
+            how += f" Leave out {listed(splits)}."
         is_threaded = len(np.unique(calls.thread[captured])) > len(set(program.threads.process))
         spends = "The host's threads together spend" if is_threaded else "The host spends"
         return Explanation(
             title=f"Launch {what} as " + (f"a {graph}" if graphs == 1 else f"{graphs} {graph}s"),
             why=(
                 f"{spends} {format_ns(host_ns / count)}{per_step(program)} on "
-                f"{counted(launches / count, 'launch', 'launches')}, and a graph needs one."
+                f"{counted(launches / count, 'launch', 'launches')}, and each graph needs one."
             ),
             how=how,
             calls=captured,
         )
+
+
+def _launch_name(program: Program) -> str:
+    if program.uses_opencl:
+        return "clEnqueueCommandBufferKHR"
+    return "hipGraphLaunch" if program.uses_hip else "cudaGraphLaunch"
 
 
 def _barriers(program: Program) -> dict[str, Flags]:

@@ -31,6 +31,10 @@ class RankSpeed(Change):
         return cls(int(rank), factor)
 
     @property
+    def is_ceiling(self) -> bool:
+        return True
+
+    @property
     def argument(self) -> str:
         return f"{self.rank}:{self.factor:.12g}"
 

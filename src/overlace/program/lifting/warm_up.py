@@ -13,6 +13,7 @@ from overlace.trace.tables import Kind
 _UNLIKE = 0.10  # A leading step that differs from later ones by this much is warm-up,
 _UNLIKE_WITH_SIGNS = 0.03  # or by this much if it also does what only warm-up does.
 _UNLIKE_OF_TWO = 0.25
+_FRAGMENT = 0.1  # Of a later step. Start-up code that looks like a step can be so short.
 _SPREADS = 4
 _MOST_WITHOUT_SIGNS = 3  # Or a tenth of the steps. A longer run of slow steps is the program.
 _OUTLIER_SPREADS = 5
@@ -74,6 +75,7 @@ def _warm_up_count(time_ns: Ints, has_signs: Flags) -> int:
     is_warm_up = (excess > noise) | (has_signs[:half] & (excess > _UNLIKE_WITH_SIGNS))
     # A first step can also be short: nothing ran before it that it had to wait for.
     is_warm_up[:1] |= (excess[:1] < -noise) & (len(time_ns) > 2)
+    is_warm_up |= time_ns[:half] < _FRAGMENT * usual_ns
     steady = np.flatnonzero(~is_warm_up)
     count = int(steady[0]) if len(steady) else half
     if count > max(_MOST_WITHOUT_SIGNS, len(time_ns) // 10):

@@ -20,7 +20,7 @@ from overlace.report.words import (
     NO_OVERLAP_CAUSES,
     PARTS,
     gain_words,
-    unexplained_words,
+    replay_caveats,
 )
 from overlace.units import format_ns, format_share
 
@@ -112,7 +112,7 @@ def _analysis_figures(result: Analysis) -> list[Figure]:
             Figure(
                 "Replay error",
                 format_share(result.replay.error, 1),
-                unexplained_words(result.replay),
+                replay_caveats(result.replay),
             )
         )
     return figures

@@ -11,7 +11,7 @@ from overlace.report.html.tables import table_of
 from overlace.report.prediction_screen import changes_of, outcome_of, together_sentence
 from overlace.report.results import Prediction
 from overlace.report.terminal import with_range
-from overlace.report.words import unexplained_words
+from overlace.report.words import replay_caveats
 from overlace.units import format_joules, format_ns, format_share
 
 
@@ -72,7 +72,7 @@ def prediction_page(result: Prediction) -> Page:
             Figure(
                 "Replay error",
                 format_share(result.replay.error, 1),
-                unexplained_words(result.replay),
+                replay_caveats(result.replay),
             )
         )
     programs = pl.DataFrame(result.programs) if result.programs else None
