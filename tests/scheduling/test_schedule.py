@@ -226,7 +226,7 @@ def test_exhaustive_refuses_ten_independent_kernels():
         ({"seed": -1}, "--seed is -1"),
         ({"backend": "cuda"}, "Add --run"),
         ({"plan": "no/such/folder/plan.toml"}, "no folder"),
-        ({"plan": "same", "emit": "same"}, "the same file"),
+        ({"plan": "same", "emit": "same"}, "--plan and --emit would both write same"),
     ],
 )
 def test_bad_options_are_refused(options, message):
