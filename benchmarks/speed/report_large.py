@@ -6,24 +6,26 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 from playwright.sync_api import sync_playwright
 
 from benchmarks.published import DATA
 from benchmarks.speed.large_trace import write_repeated
-from benchmarks.speed.measure import measure
+from benchmarks.speed.measure import median_run
 
 
-def open_and_use(report: Path) -> None:
+def waits_s(report: Path) -> tuple[float, float]:
+    """From opening to a zoomed timeline, and then from scrolling to drawn charts."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         began_s = time.perf_counter()
         page.goto(report.as_uri())
         page.get_by_role("button", name="Zoom in").click()
-        usable_s = time.perf_counter() - began_s
-        frame_ms = page.evaluate(
-            "() => { const began = performance.now(); timeline.reset(); return performance.now() - began; }"
-        )
-        print(f"  loaded and zoomed in {usable_s:.1f} s; a frame takes {frame_ms:.0f} ms")
+        zoomed_s = time.perf_counter()
+        last_chart = page.locator(".chart").last
+        last_chart.scroll_into_view_if_needed()
+        last_chart.locator(".main-svg").first.wait_for()
+        return zoomed_s - began_s, time.perf_counter() - zoomed_s
 
 
 def main() -> None:
@@ -31,9 +33,12 @@ def main() -> None:
         trace, report = Path(folder, "large.json"), Path(folder, "report.html")
         write_repeated(DATA / "traces/kineto/a100_negative_queue.json.gz", 9, trace)
         command = sys.executable, "-m", "overlace", "analyze", trace, "--html", report
-        run = measure(*command)
-        print(f"{report.stat().st_size / 2**20:.1f} MiB, written in {run.seconds:.1f} s")
-        open_and_use(report)
+        run = median_run(*command)
+        print(f"{report.stat().st_size / 2**20:.1f} MiB, written in {run.seconds:.1f} s, {run.peak_mib:.0f} MiB")
+        runs_s = np.array([waits_s(report) for _ in range(9)])
+        for name, times_s in zip(("loaded and zoomed", "charts drawn"), runs_s.T, strict=True):
+            least, median, most = np.percentile(times_s, (0, 50, 100))
+            print(f"{name} in {median:.1f} s ({least:.1f} to {most:.1f})")
 
 
 if __name__ == "__main__":

@@ -55,6 +55,12 @@ def analysis():
     return overlace.analyze(EXAMPLE)
 
 
+def scroll_to_charts(page):
+    for chart in page.locator(".chart").all():
+        chart.scroll_into_view_if_needed()
+        chart.locator(".main-svg").first.wait_for()
+
+
 def picture(page):
     return page.locator("#timeline").evaluate("canvas => canvas.toDataURL()")
 
@@ -154,6 +160,7 @@ def test_tables_sort_by_value_and_not_by_text(opened, analysis):
 
 def test_it_fits_a_narrow_window_and_follows_a_dark_theme(opened, analysis):
     page = opened(analysis, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    scroll_to_charts(page)
     background, dark = "getComputedStyle(document.body).backgroundColor", picture(page)
 
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -184,6 +191,7 @@ def test_names_stay_text_on_the_page(opened, hostile_trace, tmp_path):
 
         expect(page.locator("#details")).to_contain_text("</script><img src=x")
         expect(page.get_by_role("region", name="Kernels")).to_contain_text("</script><img src=x")
+        scroll_to_charts(page)
         assert page.locator("img, [onclick], .chart tspan[style*=bold]").count() == 0
 
 
@@ -241,9 +249,20 @@ def counted_kernel(name, instructions):
 )
 def test_each_kind_of_page_draws(opened, tmp_path, make, charts, has_timeline):
     page = opened(make(tmp_path))
+    scroll_to_charts(page)
 
     assert page.locator("figure:has(.main-svg) h2").all_inner_texts() == charts
     assert page.locator("#timeline").count() == has_timeline
+
+
+def test_charts_wait_until_they_are_seen_or_printed(opened, analysis):
+    page = opened(analysis)
+    page.get_by_role("button", name="Zoom in").click()
+    assert page.locator(".main-svg").count() == 0
+
+    page.pdf()
+
+    assert page.locator(".chart:has(.main-svg)").count() == len(analysis.page().charts)
 
 
 def test_a_page_says_what_it_left_out(analysis, monkeypatch):

@@ -84,8 +84,8 @@ class Page:
             data={"scenes": self.scenes, "charts": charts},
             version=version("overlace"),
             style=_asset("page.css"),
-            scripts=scripts,
-            chart_scripts=[_plotly(), _asset("charts.js")] if charts else [],
+            scripts=[*scripts, _asset("charts.js")] if charts else scripts,
+            plotly=_plotly() if charts else None,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -19,5 +19,14 @@ function drawCharts() {
     }, { displayModeBar: false, responsive: true });
   });
 }
-document.addEventListener("theme", drawCharts);
-drawCharts();
+
+// Plotly takes longer to start than the rest of the page, so it waits until a chart is seen or printed.
+function startCharts() {
+  if (window.Plotly) return;
+  document.head.append(Object.assign(document.createElement("script"), { text: byId("plotly").text }));
+  document.addEventListener("theme", drawCharts);
+  drawCharts();
+}
+new IntersectionObserver(entries => entries.some(entry => entry.isIntersecting) && startCharts())
+  .observe(document.querySelector(".charts"));
+addEventListener("beforeprint", startCharts);
