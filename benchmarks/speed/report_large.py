@@ -34,7 +34,8 @@ def main() -> None:
         write_repeated(DATA / "traces/kineto/a100_negative_queue.json.gz", 9, trace)
         command = sys.executable, "-m", "overlace", "analyze", trace, "--html", report
         run = median_run(*command)
-        print(f"{report.stat().st_size / 2**20:.1f} MiB, written in {run.seconds:.1f} s, {run.peak_mib:.0f} MiB")
+        size_mib = report.stat().st_size / 2**20
+        print(f"{size_mib:.1f} MiB, written in {run.seconds:.1f} s, {run.peak_mib:.0f} MiB")
         runs_s = np.array([waits_s(report) for _ in range(9)])
         for name, times_s in zip(("loaded and zoomed", "charts drawn"), runs_s.T, strict=True):
             least, median, most = np.percentile(times_s, (0, 50, 100))
