@@ -40,6 +40,13 @@ def test_partial_counts_give_no_time_range_or_power_as_if_they_were_whole():
     assert not {"low", "high", "power", "better block"} & set(table(page, "Kernels")[0])
 
 
+def test_the_host_is_named_as_the_bound_only_where_the_verdict_blames_it():
+    stalled = overlace.analyze(shared("traces/kineto/a100_negative_queue.json.gz")).page()
+
+    assert figures(stalled)["Bound by"].value == "unexplained stalls"
+    assert figures(overlace.analyze(EXAMPLE).page())["Bound by"].value == "host"
+
+
 def test_a_kernel_is_one_row_however_often_it_ran():
     page = overlace.kernel(shared("traces/ncu/b200_raw_page.csv")).page()
 

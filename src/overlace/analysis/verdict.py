@@ -21,6 +21,11 @@ _MUCH_OVERHEAD = 0.4
 _MOST = 0.5
 _NEARLY_ALL = 0.9
 _BOUNDS = {"compute": "kernels", "copy": "copies", "communication": "communication"}
+NOT_THE_HOSTS_FAULT = {
+    "unexplained": ", mostly in stalls that nothing in the trace explains",
+    "other_stream": ", mostly waiting for another stream",
+    "queued_gap": ", mostly between kernels that were already queued",
+}
 
 
 def verdict(
@@ -102,18 +107,17 @@ def _set_aside(study: Study, steps: StepSummary | None) -> list[str]:
     return []
 
 
+def main_idle_cause(idle: pl.DataFrame, scope: str) -> str:
+    by_cause: dict[str, int] = dict(idle.select("cause", "step_ns" if scope else "sum_ns").rows())
+    return max(by_cause, key=by_cause.__getitem__, default="queued_gap")
+
+
 def _idle_reason(study: Study, gaps: Gaps, idle: pl.DataFrame, scope: str) -> tuple[str, bool]:
     """Words that end the sentence on idle time, and whether the host is to blame."""
-    by_cause = dict(idle.select("cause", "step_ns" if scope else "sum_ns").iter_rows())
-    idle_ns = max(sum(by_cause.values()), 1)
-    largest = max(by_cause, key=by_cause.__getitem__, default="queued_gap")
-    others = {
-        "unexplained": ", mostly in stalls that nothing in the trace explains",
-        "other_stream": ", mostly waiting for another stream",
-        "queued_gap": ", mostly between kernels that were already queued",
-    }
-    if largest in others:
-        return others[largest], False
+    idle_ns = max(sum(idle["step_ns" if scope else "sum_ns"]), 1)
+    largest = main_idle_cause(idle, scope)
+    if largest in NOT_THE_HOSTS_FAULT:
+        return NOT_THE_HOSTS_FAULT[largest], False
 
     def amount(part_ns: float) -> str:
         return "nearly all" if part_ns > _NEARLY_ALL * idle_ns else "mostly"

@@ -6,6 +6,7 @@ import polars as pl
 
 from overlace.advice.ranking import Advice
 from overlace.analysis.breakdown import gpus_summed
+from overlace.analysis.verdict import NOT_THE_HOSTS_FAULT, main_idle_cause
 from overlace.report.analysis_screen import heading_parts
 from overlace.report.analysis_tables import per_gpu, scope_of, short_shapes
 from overlace.report.html import charts
@@ -99,7 +100,11 @@ def _analysis_figures(result: Analysis) -> list[Figure]:
         if result.steps
         else Figure("Span", format_ns(span_ns), "the longest GPU's" * (result.devices.height > 1))
     ]
-    figures.append(Figure("Bound by", PARTS.get(busiest["bound"], busiest["bound"]), where))
+    bound = PARTS.get(busiest["bound"], busiest["bound"])
+    # The key says "host" for all idle time, whatever its cause.
+    if bound == "host" and (cause := main_idle_cause(result.idle, scope)) in NOT_THE_HOSTS_FAULT:
+        bound = IDLE_CAUSES[cause]
+    figures.append(Figure("Bound by", bound, where))
     if (idle_ns := busiest[f"{scope}idle_ns"]) is not None:
         figures.append(Figure("GPU idle", format_share(min(idle_ns, whole_ns), whole_ns), where))
     if result.advice:
