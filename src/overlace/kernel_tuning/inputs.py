@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -10,16 +10,18 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from overlace.costs.kernels.clocks import Clocks, measured_clocks, parse_clocks
 from overlace.costs.kernels.counts import COUNTS, SHAPE, Launches
 from overlace.costs.kernels.metric_names import counts_from_metrics
 from overlace.costs.ptx.counts import SourceOptions, count_source, is_cuda_source
 from overlace.errors import OverlaceError
 from overlace.formats.base import Source
 from overlace.formats.counters.reader import is_counter_file, read_counters
-from overlace.formats.counters.table import LAUNCHES, CountedDevice, CounterFile, as_launches
+from overlace.formats.counters.table import LAUNCHES, CounterFile, as_launches
 from overlace.formats.detect import is_trace
 from overlace.formats.recording.power_and_counters import recorded_counters
-from overlace.hardware.catalog import builtin_devices, describe_device, find_device
+from overlace.hardware.catalog import describe_device, find_device
+from overlace.hardware.counted import counted_devices
 from overlace.hardware.device import Device
 from overlace.trace.arrays import flags_at
 from overlace.trace.tables import Trace
@@ -36,12 +38,18 @@ class KernelInputs:
     origin: str  # What wrote it.
     kind: Literal["counters", "workload", "source", "timeline"]
     device: Device
-    is_other_device: bool = False  # The source was measured on another GPU than `device`.
-    clock: str | None = None  # The clocks that a workload states.
+    measured_on: Device | None = None  # The source's own GPU, where `device` is another.
+    clocks: Clocks | None = None  # Those that the source measured or states, on its own GPU.
     rows: pl.DataFrame  # With the columns of formats.counters.table.LAUNCHES.
     launches: Launches
     notes: list[str] = field(default_factory=list)
     shaped: dict[int, WorkloadOp] = field(default_factory=dict)  # Those that describe themselves.
+    metrics: pl.DataFrame = field(default_factory=pl.DataFrame)  # All that a profiler measured.
+    relaunch: Callable[[SourceOptions], Launches] | None = None  # Counts source at another shape.
+
+    @property
+    def is_other_device(self) -> bool:
+        return self.measured_on is not None
 
     def without_shaped(self) -> "KernelInputs":
         """The kernels whose time can only come from counts."""
@@ -55,8 +63,9 @@ def read_inputs(
 ) -> KernelInputs:
     """--grid and --block fill in the launch shapes that the source lacks."""
     inputs = _read(source, None if device is None else find_device(os.fspath(device)), options)
-    if inputs.kind != "source":
-        _refuse_unused_flags(inputs, options)
+    if inputs.kind == "source":
+        return inputs
+    _refuse_unused_flags(inputs, options)
     launches = inputs.launches
     if grid := options.grid:
         launches = launches.updated(launches.blocks == 0, blocks=np.prod(grid))
@@ -76,6 +85,7 @@ def _refuse_unused_flags(inputs: KernelInputs, options: SourceOptions) -> None:
         ("--arg", bool(options.arguments)),
         ("--trips", bool(options.trips)),
         ("-D", bool(options.defines)),
+        ("-I", bool(options.include_dirs)),
         ("--shared-bytes", options.shared_bytes is not None),
     ):
         if is_given:
@@ -129,7 +139,8 @@ def _no_device_error(name: str) -> OverlaceError:
 
 def _from_counters(counters: CounterFile, device: Device | None) -> KernelInputs:
     counts, _ = counts_from_metrics({c.name: c.to_numpy() for c in counters.metrics})
-    measured_on = _devices_like(counters.device)
+    measured_mhz = counters.launches.select("clock_mhz", "memory_clock_mhz").median().row(0)
+    measured_on = counted_devices(measured_mhz, **asdict(counters.device))
     notes = list(counters.notes)
     if device is None and not measured_on:
         raise _no_device_error(counters.source)
@@ -140,38 +151,29 @@ def _from_counters(counters: CounterFile, device: Device | None) -> KernelInputs
             f"The file gives compute capability {major}.{minor}{sms}, but no name, so the GPU is "
             f"taken to be: {measured_on[0].name}. Give --device for another."
         )
+    other = _other_device(device, measured_on)
+    # --device may name the report's own GPU, whose figures the report knows better.
+    if device is None or (counters.device.name and device.is_builtin and not other):
+        device = measured_on[0]
     return KernelInputs(
         source=counters.source,
         origin=counters.profiler,
         kind="counters",
-        device=device or measured_on[0],
-        is_other_device=_is_other_device(device, measured_on),
+        device=device,
+        measured_on=other,
+        clocks=measured_clocks(other or device, *measured_mhz),
+        metrics=counters.metrics,
         rows=counters.launches,
         launches=_launches(counters.launches, counts),
         notes=notes,
     )
 
 
-def _devices_like(counted: CountedDevice) -> list[Device]:
-    """The GPU that the counts are taken to come from, and then the others that it could be."""
-    if counted.name:
-        return [describe_device(**asdict(counted))]
-    if counted.compute_capability is None:
-        return []
-    alike = [
-        device
-        for device in builtin_devices()
-        if device.compute_capability == counted.compute_capability
-        and counted.sm_count in (None, device.sm_count)
-    ]
-    is_settled = len(alike) == 1 and counted.sm_count is not None
-    return alike if is_settled else [describe_device(**asdict(counted)), *alike]
-
-
-def _is_other_device(device: Device | None, measured_on: list[Device]) -> bool:
-    if not device or not measured_on:
-        return False
-    return not any(device.key == other.key or device.name == other.name for other in measured_on)
+def _other_device(device: Device | None, measured_on: list[Device]) -> Device | None:
+    """The source's GPU, unless `device` may be that one."""
+    if not device or any(device.key == d.key or device.name == d.name for d in measured_on):
+        return None
+    return next(iter(measured_on), None)
 
 
 def _from_workload(source: Path | Mapping[str, Any], device: Device | None) -> KernelInputs:
@@ -184,14 +186,13 @@ def _from_workload(source: Path | Mapping[str, Any], device: Device | None) -> K
         raise _no_device_error(name)
     counts, notes = counts_of(ops)
     rows = as_launches(pl.DataFrame(map(_row_of, ops), schema=LAUNCHES))
-    is_other = _is_other_device(device, measured_on)
     return KernelInputs(
         source=name,
         origin="workload",
         kind="workload",
         device=device or measured_on[0],
-        is_other_device=is_other,
-        clock=None if is_other or workload.clock is None else str(workload.clock),
+        measured_on=_other_device(device, measured_on),
+        clocks=None if workload.clock is None else parse_clocks(str(workload.clock)),
         rows=rows,
         launches=_launches(rows, counts),
         notes=notes,
@@ -226,7 +227,8 @@ def _from_cuda(path: Path, device: Device | None, options: SourceOptions) -> Ker
         [{"name": kernel.name, "launch_count": 1, **kernel.columns} for kernel in kernels],
         infer_schema_length=None,
     )
-    rows = as_launches(table)
+    ties = pl.Series("block_tie", [kernel.block_tie for kernel in kernels], pl.String)
+    rows = as_launches(table).with_columns(ties)
     return KernelInputs(
         source=path.name,
         origin="CUDA source",
@@ -235,6 +237,7 @@ def _from_cuda(path: Path, device: Device | None, options: SourceOptions) -> Ker
         rows=rows,
         launches=_launches(rows, {n: table[n].to_numpy() for n in COUNTS if n in table.columns}),
         notes=list(dict.fromkeys(note for kernel in kernels for note in kernel.notes)),
+        relaunch=lambda other: _from_cuda(path, device, other).launches,
     )
 
 
@@ -264,7 +267,7 @@ def _from_timeline(trace: Trace, device: Device | None) -> KernelInputs:
         origin=trace.profiler,
         kind="timeline",
         device=device or measured_on,
-        is_other_device=_is_other_device(device, [measured_on]),
+        measured_on=_other_device(device, [measured_on]),
         rows=rows,
         launches=_launches(rows, {}),
     )

@@ -33,10 +33,11 @@ def kernel_report(
     inputs: KernelInputs, options: SourceOptions, clock: str | float | Sequence[float] | None
 ) -> KernelReport:
     device, given, names = inputs.device, inputs.launches, inputs.rows["name"].to_list()
-    clocks = _clocks(inputs.clock if clock is None else clock)
+    clocks = _clocks(clock) or (None if inputs.is_other_device else inputs.clocks)
     rates, (core_mhz, memory_mhz) = rates_at(device, clocks), clocks_mhz(device, clocks)
     launches, notes = given, [*contradictions(given, names), *inputs.notes]
-    if options.block and (given.threads_per_block != (threads := math.prod(options.block))).any():
+    threads = math.prod(options.block) if options.block and inputs.kind != "source" else 0
+    if threads and (given.threads_per_block != threads).any():
         launches = given.with_block_size(threads)
         notes.append(
             f"With {threads:,} threads a block, the threads, their registers and their counts are "

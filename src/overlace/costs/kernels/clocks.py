@@ -35,6 +35,19 @@ def parse_clocks(text: str) -> Clocks:
     return Clocks(*values)
 
 
+def measured_clocks(
+    device: Device, core_mhz: float | None, memory_mhz: float | None
+) -> Clocks | None:
+    """The clocks that a profiler measured, less any that the device could not have run."""
+
+    def plausible(mhz: float | None, usual: float | None, shares: tuple[float, float]) -> int:
+        return round(mhz) if mhz and usual and shares[0] < mhz / usual < shares[1] else 0
+
+    core_mhz = plausible(core_mhz, device.clock_mhz, _CORE_LIMITS)
+    memory_mhz = plausible(memory_mhz, device.memory_clock_mhz, _MEMORY_LIMITS)
+    return Clocks(float(core_mhz), float(memory_mhz) or None) if core_mhz else None
+
+
 def usual_clocks(device: Device) -> Clocks | None:
     return checked_clocks(device, None) if device.clock_mhz else None
 
