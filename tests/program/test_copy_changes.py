@@ -186,3 +186,19 @@ def test_host_code_between_an_upload_and_its_kernel_stays_in_the_span(predicted)
     gpu.synchronize()
 
     assert predicted(gpu, "pipeline=4:2").predicted_ns > 50 * MS
+
+
+@pytest.mark.parametrize("kernel", ["assign", "kmeans_235_gpu"])
+def test_data_that_the_host_works_on_is_not_advised_to_stay(saved, kernel):
+    def step(gpu, _):
+        gpu.copy("h2d", 8 * MB, pinned=True)  # Labels.
+        gpu.copy("h2d", 50 * MB, pinned=True)  # Points.
+        gpu.launch(kernel, 200)
+        gpu.copy("d2h", 8 * MB, pinned=True)
+        gpu.synchronize(7)
+        gpu.think(60_000)
+
+    advice = [a for a in overlace.analyze(saved(loop(step))).advice if a.change == "resident"]
+
+    assert len(advice) == kernel.endswith("_gpu")  # A directive's points can stay.
+    assert all(a.predicted_step_ns > 40 * MS for a in advice)

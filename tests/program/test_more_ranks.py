@@ -153,3 +153,26 @@ def test_other_parallelism_is_refused_by_name(tmp_path: Path, collective: str, n
 def test_senseless_numbers_are_refused(argument: str) -> None:
     with pytest.raises(OverlaceError, match="Cannot read"):
         parse_changes([f"ranks={argument}"])
+
+
+def test_more_ranks_never_shorten_a_step(tmp_path):
+    gpu = PretendGpu()
+    for step, host_us in enumerate((0, 0, 30_000)):  # The slow host hides the last all-reduce.
+        with gpu.range(f"ProfilerStep#{step}"):
+            with gpu.range("autograd::engine::evaluate_function: MmBackward0", "cpu_op"):
+                gpu.launch(GEMM, 5000)
+            gpu.launch(ADAM, 100)
+            gpu.think(host_us)
+            gpu.launch("metric", 10)
+    gpu.synchronize()
+    gpu.save(path := tmp_path / "trace.json")
+
+    result = overlace.predict(path, changes=["ranks=4:4:100MB"])
+
+    assert result.predicted_step_ns >= result.baseline_step_ns
+    assert max(point.efficiency for point in result.scaling.curve) <= 1
+
+
+def test_a_change_in_the_place_of_a_file_is_refused(tmp_path):
+    with pytest.raises(OverlaceError, match="Put --change before it"):
+        overlace.predict(_trace(tmp_path), "ranks=4")

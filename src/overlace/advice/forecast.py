@@ -141,6 +141,12 @@ class Forecaster:
     def likely(self, changes: Sequence[Change]) -> Timeline:
         return simulate(apply_all(self.program, changes)) if changes else self.baseline
 
+    def likely_ns(self, changes: Sequence[Change], timeline: Timeline | None = None) -> Times:
+        times_ns = (timeline or self.likely(changes)).times_ns
+        if all(change.only_adds_work(self.program) for change in changes):
+            return {scope: max(ns, self.baseline_ns[scope]) for scope, ns in times_ns.items()}
+        return times_ns
+
     def forecast(
         self,
         changes: Sequence[Change],
@@ -212,7 +218,7 @@ class Forecaster:
         if self.is_described and len(timeline.program.streams) > 1:
             margin = MARGINS["described"]
         modelled = {}
-        for scope, likely_ns in timeline.times_ns.items():
+        for scope, likely_ns in self.likely_ns(changes, timeline).items():
             outcomes_ns = [factors[scope] * self.baseline_ns[scope] for factors in alternatives]
             outcomes_ns += [times_ns[scope] for times_ns in scenarios]
             modelled[scope] = self._with_interval(scope, likely_ns, outcomes_ns, margin)

@@ -51,14 +51,14 @@ def scaling_of(
 
     def time_ns(count: int) -> int:
         varied = [replace(asked, count=count) if change is asked else change for change in changes]
-        return max(forecaster.sample.likely(varied).times_ns[scope], 1)
+        return max(forecaster.sample.likely_ns(varied)[scope], 1)
 
     # The first steps give the curve's shape, and the prediction its height.
     sampled_ns = {count: time_ns(count) for count in {*_CURVE_RANKS, recorded, asked.count}}
-    height = timeline.times_ns[scope] / sampled_ns[asked.count]
+    height = forecaster.likely_ns(changes, timeline)[scope] / sampled_ns[asked.count]
     times_ns = {count: max(round(height * ns), 1) for count, ns in sampled_ns.items()}
     others = [change for change in changes if change is not asked]
-    unscaled_ns = height * forecaster.sample.likely(others).times_ns[scope]
+    unscaled_ns = height * forecaster.sample.likely_ns(others)[scope]
     points = {
         count: ScalingPoint(
             ranks=count,

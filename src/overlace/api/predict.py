@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
-from overlace.changes.spelling import parse_changes
+from overlace.changes.spelling import known_changes, parse_changes
 from overlace.errors import OverlaceError
 from overlace.job.job import read_job
 from overlace.job.parts import Source
@@ -37,6 +38,7 @@ def predict(
     >>> result.low_step_ns < result.predicted_step_ns < result.baseline_step_ns
     True
     """
+    _refuse_changes_among(sources)
     parsed = parse_changes([changes] if isinstance(changes, str) else changes or ())
     unprofiled_step_ns = duration_ns(unprofiled_step)
     sharing = _sharing(len(sources), share_gpu, mps)
@@ -54,6 +56,13 @@ def predict(
     jobs = [read_job(group, options, cluster) for group in groups]
     result = prediction_of(jobs, parsed, unprofiled_step_ns, sharing, save)
     return result.with_page(result.timelines, html)
+
+
+def _refuse_changes_among(sources: Sequence[Source]) -> None:
+    """Such a source would pass for a rank's missing file, and the prediction would be of no change."""
+    for path in (Path(source) for source in sources if isinstance(source, str | os.PathLike)):
+        if str(path).partition("=")[0] in known_changes() and not os.path.lexists(path):
+            raise OverlaceError(f"{path} is a change, not a file. Put --change before it.")
 
 
 def _sharing(source_count: int, share_gpu: bool, mps: bool) -> Sharing | None:

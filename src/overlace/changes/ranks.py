@@ -54,6 +54,9 @@ class Ranks(Change):
             )
         return cls(int(count), int(per_node) if per_node else None, size)
 
+    def only_adds_work(self, program: Program) -> bool:
+        return not (program.ops.is_collective & ~program.ops.is_removed).any()
+
     def apply(self, program: Program, scenario: Scenario) -> Program:
         if why := parallelism.other_parallelism(program):
             raise OverlaceError(

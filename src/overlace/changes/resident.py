@@ -63,6 +63,12 @@ class Resident(Change):
             return "the later uploads bring fresh data, such as batches, chunks or messages"
         return "no array is uploaded more than once"
 
+    def objection(self, program: Program) -> str | None:
+        copies = transfers.transfers(program)
+        if (_needless(program, copies)[0] & _are_worked_on(program, copies)).any():
+            return "the host works long between a download and the upload, probably on that data"
+        return None
+
     def apply(self, program: Program, scenario: Scenario) -> Program:
         copies = transfers.transfers(program)
         round_trips, needless = _needless(program, copies)
@@ -145,7 +151,30 @@ def _needless(program: Program, copies: Transfers) -> tuple[Flags, Flags]:
     is_output = (copies.bytes >= _RESULT_SHARE * largest_bytes[copies.owner]) & (following != NEVER)
     is_output &= not program.dialect.is_array_library
     downloads = ~is_upload & is_repeated & np.where(makes_trips, rows < last_return, is_output)
-    return returns | (downloads & makes_trips), uploads | downloads
+    needless = uploads | downloads
+    # A directive's other arrays can stay while the host works on one of them.
+    if (
+        program.dialect.has_directives
+        and (rest := needless & ~_are_worked_on(program, copies)).any()
+    ):
+        needless = rest
+    return needless & makes_trips, needless
+
+
+def _are_worked_on(program: Program, copies: Transfers) -> Flags:
+    """Flag the buffers after whose downloads the host mostly works far longer than unpacking takes."""
+    turns = np.flatnonzero(
+        ~copies.is_upload[:-1] & copies.is_upload[1:] & (np.diff(copies.gap) == 0)
+    )
+    thought_ns = np.cumsum(program.calls.think_ns)[program.ops.call[copies.op]]
+    thread = program.calls.thread[program.ops.call[copies.op]]
+    think_ns = (thought_ns[turns + 1] - thought_ns[turns]) * (thread[turns + 1] == thread[turns])
+    handled_bytes = copies.bytes[turns] + copies.bytes[turns + 1]
+    is_long = think_ns > 1 * MS + 2 * handled_bytes / _PACKING_BYTES_PER_NS
+    votes = sum_by(copies.gap[turns], np.where(is_long, 1, -1), copies.gap.max(initial=0) + 1)
+    return (
+        sum_by(copies.buffer, ~copies.is_upload * votes[copies.gap], len(copies))[copies.buffer] > 0
+    )
 
 
 def _stretches(program: Program) -> Ints:
@@ -188,7 +217,7 @@ def _without_handling(program: Program, gone: Flags, scenario: Scenario) -> Prog
     count = len(calls) + 1
     moved_bytes = sum_by(stretch[ops.call[gone]], ops.bytes[gone], count)
     think_ns = np.maximum(sum_by(stretch, calls.think_ns, count), 1)
-    passes = scenario.pick(4, 1, 0.5 if program.dialect.has_directives else 0)
+    passes = scenario.pick(2, 1, 0.5 if program.dialect.has_directives else 0)
     share = np.minimum(passes * moved_bytes / _PACKING_BYTES_PER_NS / think_ns, 1)
     saved_ns = (calls.think_ns * share[stretch]).astype(np.int64)
     packing = Intervals.union(calls.begin_work_ns - saved_ns, calls.begin_work_ns)

@@ -182,7 +182,8 @@ def _unprofiled(result: Prediction, profiled: PredictedTime) -> str:
 
 def _becomes(time: PredictedTime, samples_factor: float) -> str:
     outcome = _outcome(time, samples_factor)
-    return f"{format_ns(time.baseline_ns)} becomes {with_interval(*time[1:])}: {outcome}."
+    mark = "," if ":" in outcome else ":"
+    return f"{format_ns(time.baseline_ns)} becomes {with_interval(*time[1:])}{mark} {outcome}."
 
 
 def _outcome(time: PredictedTime, samples_factor: float = 1) -> str:
