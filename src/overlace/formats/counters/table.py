@@ -51,6 +51,11 @@ class CounterFile:
     device: CountedDevice
     notes: list[str] = field(default_factory=list)
 
+    def attribute(self, name: str) -> float | None:
+        """One of CUDA's device attributes, such as l2_cache_size, where the file holds it."""
+        column = self.metrics.get_column(f"device__attribute_{name}", default=None)
+        return None if column is None else next(iter(column.drop_nulls()), None)
+
 
 def as_launches(known: pl.DataFrame) -> pl.DataFrame:
     """Give a table the columns of LAUNCHES, with nulls for those it lacks."""

@@ -128,8 +128,12 @@ def _launch_columns(rows: pl.DataFrame) -> pl.DataFrame:
             pl.coalesce(listed.list.get(at).cast(pl.Float64), metric(f"launch__{shape}_dim_{axis}"))
             for at, axis in enumerate("xyz")
         )
-        sides |= {f"{shape}_x": x, f"{shape}_y": y, f"{shape}_z": z}
-        sizes[total] = pl.coalesce(x * y * z, metric(f"launch__{shape}_size"))
+        sizes[total] = pl.coalesce(metric(f"launch__{shape}_size"), x * y * z)
+        # Some versions list a grid's threads in its column, and not its blocks.
+        agrees = pl.when(x * y * z == sizes[total])
+        sides |= {
+            f"{shape}_{a}": agrees.then(side) for a, side in zip("xyz", (x, y, z), strict=True)
+        }
     static, dynamic = (metric(f"launch__shared_mem_per_block_{k}") for k in ("static", "dynamic"))
     with_driver = metric("launch__shared_mem_per_block")
     core_hz = metric(*(f"{unit}__cycles_elapsed.avg.per_second" for unit in ("sm", "gpc")))
