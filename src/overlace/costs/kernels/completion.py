@@ -60,6 +60,8 @@ def with_estimated_counts(given: Launches, warp_size: int) -> Launches:
     l2_write_bytes = np.minimum(_first_known(given.l2_write_bytes, dram_write_bytes), l2_bytes)
     # Wide loads move more in one request, so bytes alone would overstate the requests.
     loads = np.minimum(l1_bytes / _BYTES_PER_REQUEST, instructions / _INSTRUCTIONS_PER_LOAD)
+    atomic_requests = _first_known(given.atomic_requests, 0)
+    atomic_sectors = _first_known(given.atomic_sectors, atomic_requests)
     return replace(
         given,
         blocks=blocks,
@@ -71,6 +73,18 @@ def with_estimated_counts(given: Launches, warp_size: int) -> Launches:
         load_requests=_first_known(given.load_requests, loads),
         store_requests=_first_known(given.store_requests, 0),
         shared_transactions=_first_known(given.shared_transactions, 0),
+        shared_conflicts=_first_known(given.shared_conflicts, 0),
+        shared_atomics=_first_known(given.shared_atomics, 0),
+        barriers=_first_known(given.barriers, 0),
+        l1_wavefronts=_first_known(given.l1_wavefronts, 0),
+        l1_lines=_first_known(given.l1_lines, 0),
+        l2_requests=_first_known(given.l2_requests, 0),
+        atomic_requests=atomic_requests,
+        atomic_sectors=atomic_sectors,
+        # No miss means that the sectors were in L2 already, and says nothing of their number.
+        atomic_addresses=np.where(
+            given.atomic_addresses > 0, given.atomic_addresses, atomic_sectors
+        ),
         active_lane_share=lane_share,
         fp32_instructions=fp32,
         fp64_instructions=fp64,

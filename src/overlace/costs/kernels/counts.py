@@ -30,9 +30,15 @@ class Launches(Columns):
     instructions_per_warp: Floats  # The mean, which stands in for the total.
     branch_instructions: Floats
     tensor_instructions: Floats
-    load_requests: Floats  # From global memory.
+    load_requests: Floats  # From global and local memory.
     store_requests: Floats
     shared_transactions: Floats  # Loads and stores, each bank conflict counted again.
+    shared_conflicts: Floats  # The transactions that bank conflicts add.
+    l1_wavefronts: Floats  # Passes through L1's data stage. An uncoalesced request takes several.
+    l1_lines: Floats  # The 128-byte lines that global requests look up.
+    atomic_requests: Floats  # On global memory.
+    shared_atomics: Floats
+    barriers: Floats
     active_lane_share: Floats  # Threads that take part in the mean instruction, from 0 to 1.
     # Counted once for each thread.
     fp32_instructions: Floats
@@ -50,6 +56,10 @@ class Launches(Columns):
     l2_write_bytes: Floats
     dram_bytes: Floats
     dram_write_bytes: Floats
+    l2_requests: Floats  # Each for one to four sectors of a line.
+    # Global atomics' operations on 32-byte sectors, and how many different sectors they touch.
+    atomic_sectors: Floats
+    atomic_addresses: Floats
 
     @classmethod
     def of(cls, **columns: ArrayLike | None) -> Self:

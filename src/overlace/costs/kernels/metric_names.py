@@ -6,7 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from overlace.costs.kernels.counts import COUNTS, Launches
-from overlace.costs.kernels.metric_table import OPTIONAL, QUOTIENTS, SOURCES, Sum
+from overlace.costs.kernels.metric_table import (
+    OPCODE_METRICS,
+    OPTIONAL,
+    QUOTIENTS,
+    REFINING,
+    SOURCES,
+    Sum,
+)
 from overlace.trace.arrays import Floats
 
 _KNOWN = {name for sums in SOURCES.values() for weights in sums for name in weights} | {
@@ -33,6 +40,7 @@ def counts_from_metrics(metrics: Mapping[str, Floats]) -> tuple[dict[str, Floats
         for name, values in metrics.items()
         if is_count(name)
     }
+    known |= _opcodes_that_never_ran(metrics)
     counts = {}
     for count, sums in SOURCES.items():
         complete = [_sum(known, weights) for weights in sums if weights.keys() <= known.keys()]
@@ -47,6 +55,16 @@ def counts_from_metrics(metrics: Mapping[str, Floats]) -> tuple[dict[str, Floats
     if (share := counts.get("active_lane_share")) is not None:
         counts["active_lane_share"] = np.where(share > 1.001, share / 100, share)  # Percent.
     return counts, [name for name in metrics if not is_count(name)]
+
+
+def _opcodes_that_never_ran(metrics: Mapping[str, Floats]) -> dict[str, Floats]:
+    """A launch that lists its opcodes, which always include EXIT, ran none of the others."""
+    filled = {}
+    for metric in OPCODE_METRICS:
+        if (exits := metrics.get(f"{metric}.EXIT")) is not None:
+            for name in (name for name in _KNOWN if name.startswith(f"{metric}.")):
+                filled[name] = np.nan_to_num(metrics.get(name, 0.0)) + 0 * exits
+    return filled
 
 
 def _sum(known: Mapping[str, Floats], weights: Sum) -> Floats:
@@ -67,5 +85,5 @@ def _quotient(known: Mapping[str, Floats], count: str) -> list[Floats]:
 
 def missing_counts(launches: Launches) -> list[str]:
     """The counts that the model wants, and that some launch lacks."""
-    wanted = (count for count in COUNTS if count not in OPTIONAL)
+    wanted = (count for count in COUNTS if count not in OPTIONAL + REFINING)
     return [count for count in wanted if np.isnan(getattr(launches, count)).any()]

@@ -10,6 +10,14 @@ from collections.abc import Iterable, Mapping
 Sum = Mapping[str, float]  # Metrics, each with its weight.
 
 _SECTOR_BYTES = 32
+# Each has a value for every opcode that ran, which the reader names METRIC.OPCODE.
+OPCODE_METRICS = _PER_WARP, _PER_THREAD = (
+    "sass__inst_executed_per_opcode",
+    "sass__thread_inst_executed_true_per_opcode",
+)
+_LOADS, _STORES = ("global_op_ld", "local_op_ld"), ("global_op_st", "local_op_st")
+_ATOMICS = ("global_op_atom", "global_op_red")
+_L2_ATOMICS = ("atom_dot_alu", "atom_dot_cas", "red")
 # No chip has all of these, and those that one chip has do not overlap.
 _HALF_PRECISION_PATHS = (
     "fp16",
@@ -28,6 +36,14 @@ def _sectors(*names: str) -> Sum:
     return dict.fromkeys(names, _SECTOR_BYTES)
 
 
+def _opcodes(*names: str, metric: str = _PER_THREAD) -> Sum:
+    return {f"{metric}.{name}": 1 for name in names}
+
+
+def _in_l1(counter: str, *kinds: str) -> Sum:
+    return {f"l1tex__t_{counter}_pipe_lsu_mem_{kind}.sum": 1 for kind in kinds}
+
+
 def _each(*names: str) -> tuple[Sum, ...]:
     return tuple({name: 1} for name in names)
 
@@ -37,23 +53,60 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
     "warp_instructions": _each("smsp__inst_executed.sum", "inst_executed"),
     "instructions_per_warp": _each("smsp__average_inst_executed_per_warp.ratio", "inst_per_warp"),
     "branch_instructions": _each("smsp__inst_executed_op_branch.sum", "cf_executed"),
-    "tensor_instructions": _each(
-        "smsp__inst_executed_pipe_tensor.sum",
-        "smsp__inst_executed_pipe_tensor_op_hmma.sum",
-        "smsp__inst_executed_pipe_tensor_subpipe_hmma.sum",
+    "tensor_instructions": (
+        *_each(
+            "smsp__inst_executed_pipe_tensor.sum",
+            "smsp__inst_executed_pipe_tensor_op_hmma.sum",
+            "smsp__inst_executed_pipe_tensor_subpipe_hmma.sum",
+        ),
+        _opcodes("HMMA", "IMMA", "DMMA", metric=_PER_WARP),
     ),
-    "load_requests": _each(
-        "smsp__inst_executed_op_global_ld.sum",
-        "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
-        "smsp__sass_inst_executed_op_global_ld.sum",
-        "inst_executed_global_loads",
+    "load_requests": (
+        _in_l1("requests", *_LOADS),
+        *_each(
+            "smsp__inst_executed_op_global_ld.sum",
+            "l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum",
+            "smsp__sass_inst_executed_op_global_ld.sum",
+            "sass__inst_executed_global_loads",
+            "inst_executed_global_loads",
+        ),
     ),
-    "store_requests": _each(
-        "smsp__inst_executed_op_global_st.sum",
-        "l1tex__t_requests_pipe_lsu_mem_global_op_st.sum",
-        "smsp__sass_inst_executed_op_global_st.sum",
-        "inst_executed_global_stores",
+    "store_requests": (
+        _in_l1("requests", *_STORES),
+        *_each(
+            "smsp__inst_executed_op_global_st.sum",
+            "l1tex__t_requests_pipe_lsu_mem_global_op_st.sum",
+            "smsp__sass_inst_executed_op_global_st.sum",
+            "sass__inst_executed_global_stores",
+            "inst_executed_global_stores",
+        ),
     ),
+    "shared_conflicts": _each("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"),
+    "l1_wavefronts": (
+        _in_l1("output_wavefronts", *_LOADS, *_STORES, *_ATOMICS),
+        {"l1tex__t_output_wavefronts_pipe_lsu.sum": 1},
+    ),
+    "l1_lines": _each("memory_l1_tag_requests_global", "memory_l1_sectors_global"),
+    "l2_requests": _each("lts__t_requests.sum"),
+    "atomic_requests": (
+        _in_l1("requests", *_ATOMICS),
+        {"inst_executed_global_atomics": 1, "inst_executed_global_reductions": 1},
+        {"global_atom_requests": 1},
+    ),
+    "atomic_sectors": (
+        _in_l1("sectors", *_ATOMICS),
+        {"lts__t_sectors_op_atom.sum": 1, "lts__t_sectors_op_red.sum": 1},
+        {"l2_atomic_transactions": 1},
+    ),
+    # The profiler empties the caches before a launch, so each sector misses once.
+    "atomic_addresses": (
+        {f"lts__t_sectors_srcunit_tex_op_{op}_lookup_miss.sum": 1 for op in _L2_ATOMICS},
+        {"lts__t_sectors_srcunit_tex_op_red_lookup_miss.sum": 1},
+    ),
+    "shared_atomics": _each(
+        "smsp__inst_executed_op_shared_atom.sum", "inst_executed_shared_atomics"
+    ),
+    "barriers": (_opcodes("BAR", metric=_PER_WARP),),
     "shared_transactions": (
         {"l1tex__data_pipe_lsu_wavefronts_mem_shared.sum": 1},
         {f"l1tex__data_pipe_lsu_wavefronts_mem_shared_op_{op}.sum": 1 for op in ("ld", "st")},
@@ -67,27 +120,41 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
         _operations(fadd=1, fmul=1, ffma=1),
         _operations(fp32=1),
         {"inst_fp_32": 1},
+        _opcodes("FADD", "FMUL", "FFMA"),
     ),
     "fp64_instructions": (
-        _operations(dadd=1, dmul=1, dfma=1),
         _operations(fp64=1),
+        _opcodes("DADD", "DMUL", "DFMA", "DSETP"),
+        _operations(dadd=1, dmul=1, dfma=1),
         {"inst_fp_64": 1},
     ),
     "integer_instructions": (_operations(integer=1), {"inst_integer": 1}),
     "special_instructions": (
         {"smsp__inst_executed_pipe_xu.sum": 32},
         {"flop_count_sp_special": 1},
+        _opcodes("MUFU", "I2F", "F2I", "F2F", "FRND", "POPC", "FLO", "BREV"),
     ),
     "fp16_flops": (_operations(hadd=1, hmul=1, hfma=2), {"flop_count_hp": 1}),
-    "fp32_flops": (_operations(fadd=1, fmul=1, ffma=2), {"flop_count_sp": 1}),
-    "fp64_flops": (_operations(dadd=1, dmul=1, dfma=2), {"flop_count_dp": 1}),
+    "fp32_flops": (
+        _operations(fadd=1, fmul=1, ffma=2),
+        {"flop_count_sp": 1},
+        {**_opcodes("FADD", "FMUL"), f"{_PER_THREAD}.FFMA": 2},
+    ),
+    "fp64_flops": (
+        _operations(dadd=1, dmul=1, dfma=2),
+        {"flop_count_dp": 1},
+        {**_opcodes("DADD", "DMUL"), f"{_PER_THREAD}.DFMA": 2},
+    ),
     "tensor_flops": (
         {f"smsp__ops_path_tensor_src_{kind}.sum": 1 for kind in _HALF_PRECISION_PATHS},
     ),
     "l1_bytes": (
         {"l1tex__t_bytes.sum": 1},
         _sectors("l1tex__t_sectors.sum"),
-        _sectors(*(f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("ld", "st"))),
+        _sectors(
+            *_in_l1("sectors", *_LOADS, *_STORES), "l1tex__t_sectors_pipe_tex_mem_texture.sum"
+        ),
+        _sectors(*_in_l1("sectors", "global_op_ld", "global_op_st")),
         _sectors("tex_cache_transactions", "gst_transactions"),
         _sectors("gld_transactions", "gst_transactions"),
     ),
@@ -127,6 +194,15 @@ WORKLOAD_METRICS = {
     "load_requests": ("inst_executed_global_loads", 1),
     "store_requests": ("inst_executed_global_stores", 1),
     "shared_transactions": ("l1tex__data_pipe_lsu_wavefronts_mem_shared.sum", 1),
+    "shared_conflicts": ("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum", 1),
+    "l1_wavefronts": ("l1tex__t_output_wavefronts_pipe_lsu.sum", 1),
+    "l1_lines": ("memory_l1_tag_requests_global", 1),
+    "l2_requests": ("lts__t_requests.sum", 1),
+    "atomic_requests": ("global_atom_requests", 1),
+    "atomic_sectors": ("l2_atomic_transactions", 1),
+    "atomic_addresses": ("lts__t_sectors_srcunit_tex_op_red_lookup_miss.sum", 1),
+    "shared_atomics": ("inst_executed_shared_atomics", 1),
+    "barriers": (f"{_PER_WARP}.BAR", 1),
     "active_lane_share": ("warp_execution_efficiency", 1),
     "fp32_instructions": ("inst_fp_32", 1),
     "fp64_instructions": ("inst_fp_64", 1),
@@ -155,7 +231,19 @@ OPTIONAL = (
     "tensor_flops",
     "fp16_flops",
     "active_lane_share",
+    "barriers",
+)
+# Worth collecting, but most kernels need none of them, so a file without them is not incomplete.
+REFINING = (
     "store_requests",
+    "shared_conflicts",
+    "shared_atomics",
+    "l1_wavefronts",
+    "l1_lines",
+    "l2_requests",
+    "atomic_requests",
+    "atomic_sectors",
+    "atomic_addresses",
 )
 
 
