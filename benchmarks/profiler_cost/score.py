@@ -13,7 +13,7 @@ import polars as pl
 
 import overlace
 from overlace.lifting.profiler_cost import cost_of_events, durations_ns
-from overlace.program.model import RangeKind, Ranges
+from overlace.program.tables import RangeKind, Ranges
 from overlace.trace.arrays import ints, numbered
 from overlace.trace.frameworks.operators import CHEAP_OPERATORS
 from overlace.trace.intervals import Intervals

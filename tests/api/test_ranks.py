@@ -15,7 +15,7 @@ from examples.synthetic_job import GRADIENT_BYTES, TRANSFER_US, write_job
 from overlace import OverlaceError
 from overlace.job import workers
 from overlace.job.parts import Part
-from overlace.report.documents.analysis_tables import AnalysisTables
+from overlace.report.documents.rank_tables import RankTables
 from overlace.trace.tables import ACTIVITIES, CALLS, MESSAGES, Trace, conform
 from overlace.units import format_ns
 from tests.shared_data import shared
@@ -310,4 +310,4 @@ def test_bus_bandwidth_is_a_lower_bound_while_a_rank_is_absent(job, count):
     result = overlace.analyze(*sorted(job.glob("rank*.json"))[:count], advice=False)
 
     assert result.collectives["bus_is_lower_bound"].to_list() == [count < 4]
-    assert ("at least" in AnalysisTables(result).collectives_line()) == (count < 4)
+    assert ("at least" in RankTables(result).collectives_line()) == (count < 4)

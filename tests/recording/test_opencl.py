@@ -7,7 +7,7 @@ import pytest
 
 import overlace
 from overlace.analysis.study import study
-from overlace.program.model import Origin
+from overlace.program.tables import Origin
 from overlace.recording.compiling import COLLECTORS
 
 METHODS = ["callback", "event", "sync"]

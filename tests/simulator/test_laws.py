@@ -12,7 +12,7 @@ import overlace
 from examples.pretend_gpu import PretendGpu
 from overlace.analysis.study import study
 from overlace.changes.spelling import apply_all, parse_changes
-from overlace.program.model import Edges
+from overlace.program.tables import Edges
 from overlace.simulator.simulate import simulate, without_contention
 
 STREAM = st.integers(1, 3)

@@ -7,8 +7,9 @@ import polars as pl
 
 from overlace.changes.base import Explanation
 from overlace.program.edits import host_work
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
 from overlace.program.places import call_places
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import Flags, Ints
 from overlace.trace.frameworks.host_ranges import short_range_name
 from overlace.trace.frameworks.kernel_labels import readable_label

@@ -10,8 +10,8 @@ from overlace.analysis.idle import Gaps, idle_in_ns
 from overlace.analysis.study import Study
 from overlace.errors import OverlaceError, suggestion
 from overlace.notes import Note
-from overlace.program.model import RangeKind
 from overlace.program.scope import in_both_scopes
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import NONE, Flags, Ints, at, filled, gathered
 from overlace.trace.frameworks.dialects import Dialect, remedy
 from overlace.trace.frameworks.names import kernel_label, module_family

@@ -10,8 +10,8 @@ from overlace.analysis.energy import energy_until_j
 from overlace.analysis.paging import working_and_waiting
 from overlace.analysis.periods import BARELY_USED
 from overlace.analysis.study import Study
-from overlace.program.model import Operations
 from overlace.program.scope import STEP, Scope, in_both_scopes
+from overlace.program.tables import Operations
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import Flags
 from overlace.trace.intervals import Intervals

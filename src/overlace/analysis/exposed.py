@@ -6,7 +6,7 @@ import polars as pl
 from overlace.analysis.breakdown import work_by_kind
 from overlace.analysis.idle import Gaps
 from overlace.analysis.study import Study
-from overlace.program.model import RangeKind
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     LONG_AGO,

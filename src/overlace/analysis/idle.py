@@ -9,7 +9,8 @@ import polars as pl
 from overlace.analysis.paging import without_transfers
 from overlace.analysis.periods import Period
 from overlace.analysis.study import Study
-from overlace.program.model import Program, engine_of
+from overlace.program.model import Program
+from overlace.program.tables import engine_of
 from overlace.trace.arrays import (
     LONG_AGO,
     Columns,

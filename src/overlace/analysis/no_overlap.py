@@ -8,7 +8,8 @@ from overlace.analysis.study import Study
 from overlace.hardware.occupancy import Limiter
 from overlace.program.costing.footprints import fit_beside, footprints
 from overlace.program.edits import host_work
-from overlace.program.model import PAGEABLE, Origin, Program
+from overlace.program.model import Program
+from overlace.program.tables import PAGEABLE, Origin
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     LONG_AGO,

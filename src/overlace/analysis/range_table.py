@@ -6,8 +6,8 @@ import polars as pl
 from overlace.analysis.energy import range_energy_j
 from overlace.analysis.idle import Gaps
 from overlace.analysis.study import Study
-from overlace.program.model import RangeKind
 from overlace.program.scope import in_both_scopes
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import at
 from overlace.trace.intervals import Intervals
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from overlace.analysis.study import Study
-from overlace.program.model import RangeKind
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import NONE, Flags, Ints, at, filled, max_by
 from overlace.trace.frameworks.servers import Batch, batch_marked_by
 from overlace.units import SECOND

@@ -20,8 +20,8 @@ from overlace.analysis.study import Study
 from overlace.lifting.warm_up import in_named_warm_up
 from overlace.notes import Note
 from overlace.program.edits import host_work
-from overlace.program.model import RangeKind
 from overlace.program.scope import Scope
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import NONE, at, flags_at
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.frameworks.host_ranges import short_range_name

@@ -12,8 +12,9 @@ import numpy as np
 from overlace.changes.base import Change, Explanation, Turn
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work, wait_purposes
-from overlace.program.model import PAGEABLE, Program
+from overlace.program.model import Program
 from overlace.program.places import work_of
+from overlace.program.tables import PAGEABLE
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, at, flags_at, max_by
 from overlace.trace.frameworks.apis import api_of

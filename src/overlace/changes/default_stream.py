@@ -9,7 +9,8 @@ from overlace.changes.base import Change, Explanation, Turn
 from overlace.program.costing.footprints import filling_the_gpu
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, restructuring
-from overlace.program.model import Origin, Program, Waits
+from overlace.program.model import Program
+from overlace.program.tables import Origin, Waits
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Ints, SortedGroups, at, flags_at, starts_group
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind

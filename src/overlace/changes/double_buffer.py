@@ -10,7 +10,8 @@ from overlace.changes.pin import Pin
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, restructuring, transfers
 from overlace.program.edits.transfers import Transfers
-from overlace.program.model import PAGEABLE, Edges, Program
+from overlace.program.model import Program
+from overlace.program.tables import PAGEABLE, Edges
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, max_by, starts_group, sum_by
 from overlace.trace.frameworks.apis import api_of

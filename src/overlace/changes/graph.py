@@ -9,7 +9,8 @@ from overlace.changes.base import Change, Explanation, Turn
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import capture, host_waits, host_work
 from overlace.program.edits.patterns import matching_ranges, pattern_for
-from overlace.program.model import Engine, Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import Engine, RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, sum_by
 from overlace.trace.frameworks.apis import api_of

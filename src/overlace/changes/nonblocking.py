@@ -12,7 +12,8 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import restructuring
 from overlace.program.edits.matched_collectives import first_dependents, with_shorter_messages
 from overlace.program.edits.regrouping import gradient_reductions
-from overlace.program.model import Edges, Program
+from overlace.program.model import Program
+from overlace.program.tables import Edges
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     NONE,

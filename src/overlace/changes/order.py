@@ -9,7 +9,8 @@ from overlace.errors import OverlaceError
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits.patterns import matching_ops
 from overlace.program.edits.restructuring import in_one_order, sorted_into_streams
-from overlace.program.model import Program, Waits
+from overlace.program.model import Program
+from overlace.program.tables import Waits
 from overlace.trace.arrays import NONE, Ints, SortedGroups, at, filled, flags_at
 
 

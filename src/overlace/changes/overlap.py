@@ -15,8 +15,9 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work
 from overlace.program.edits.patterns import matching_ranges, pattern_for
 from overlace.program.edits.worker import Jobs, with_worker
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
 from overlace.program.places import named_ranges
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, min_by, starts_group, sum_by
 from overlace.trace.frameworks.call_kinds import CallKind, call_kind

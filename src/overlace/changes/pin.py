@@ -10,7 +10,8 @@ from overlace.program.costing.link import copy_latency_ns, pinned_rate
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, transfers
 from overlace.program.edits.transfers import SCALAR_BYTES
-from overlace.program.model import PAGEABLE, PINNED, Program, Waits
+from overlace.program.model import Program
+from overlace.program.tables import PAGEABLE, PINNED, Waits
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Ints, at, max_by, min_by
 from overlace.trace.frameworks.apis import api_of

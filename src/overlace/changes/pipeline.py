@@ -13,7 +13,8 @@ from overlace.program.costing.footprints import Footprints, filling_the_gpu, foo
 from overlace.program.costing.link import copy_latency_ns
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, restructuring, transfers
-from overlace.program.model import PINNED, Edges, Engine, Operations, Program, Waits
+from overlace.program.model import Program
+from overlace.program.tables import PINNED, Edges, Engine, Operations, Waits
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     NEVER,

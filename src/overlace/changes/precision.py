@@ -17,7 +17,8 @@ from overlace.program.costing.stand_ins import (
     with_stand_ins_noted,
 )
 from overlace.program.edits import autocast, host_work
-from overlace.program.model import Operations, Program
+from overlace.program.model import Program
+from overlace.program.tables import Operations
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags
 from overlace.trace.frameworks.dialects import Dialect

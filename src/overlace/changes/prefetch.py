@@ -10,7 +10,8 @@ from overlace.program.costing import paging
 from overlace.program.costing.link import pinned_rate
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work
-from overlace.program.model import MigrationKind, Migrations, Program
+from overlace.program.model import Program
+from overlace.program.tables import MigrationKind, Migrations
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, filled, flags_at, sum_by
 from overlace.trace.frameworks.dialects import Dialect, remedy

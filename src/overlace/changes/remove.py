@@ -8,7 +8,8 @@ from overlace.changes.base import Explanation, PatternChange
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work
 from overlace.program.edits.patterns import escaped, matching_ops
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import LONG_AGO, NEVER, Flags, flags_at, sum_by
 from overlace.trace.frameworks.call_kinds import CallKind

@@ -9,7 +9,8 @@ from overlace.changes.base import Change, Explanation, Turn
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work, transfers
 from overlace.program.edits.transfers import Transfers
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NEVER, NONE, Flags, Ints, flags_at, max_by, min_by, sum_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind

@@ -8,7 +8,8 @@ import polars as pl
 from overlace.changes.base import Change
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits.restructuring import in_one_order, sorted_into_streams
-from overlace.program.model import Operations, Program
+from overlace.program.model import Program
+from overlace.program.tables import Operations
 from overlace.trace.arrays import Ints, min_by
 
 _NEARLY_ALONE = 0.125  # Of a kernel's time, this share may be its rivals'.

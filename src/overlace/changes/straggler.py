@@ -10,7 +10,8 @@ from overlace.errors import no_match
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work
 from overlace.program.edits.matched_collectives import with_collectives_noted
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Floats, Ints
 from overlace.trace.frameworks.host_ranges import short_range_name

@@ -10,7 +10,8 @@ from overlace.changes.base import CountChange, Explanation
 from overlace.program.costing.footprints import filling_the_gpu
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, restructuring
-from overlace.program.model import Edges, Origin, Program, Waits
+from overlace.program.model import Program
+from overlace.program.tables import Edges, Origin, Waits
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Ints, SortedGroups, at, filled, min_by, starts_group
 from overlace.trace.frameworks.apis import api_of

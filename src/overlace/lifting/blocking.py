@@ -3,7 +3,7 @@
 import numpy as np
 
 from overlace.lifting.recorded import Recorded, RecordedCalls
-from overlace.program.model import PAGEABLE, Edges, Waits
+from overlace.program.tables import PAGEABLE, Edges, Waits
 from overlace.trace.arrays import (
     LONG_AGO,
     NONE,

@@ -7,7 +7,7 @@ import numpy as np
 from overlace.lifting.blocking import SYNC_COST_NS, WAITING_KINDS, released_ns
 from overlace.lifting.latencies import QUEUED_GAP_NS
 from overlace.lifting.recorded import Recorded
-from overlace.program.model import Waits
+from overlace.program.tables import Waits
 from overlace.trace.arrays import NEVER, Flags, Ints, at, flags_at
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.units import MS

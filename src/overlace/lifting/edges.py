@@ -6,7 +6,7 @@ import polars as pl
 from overlace.lifting.producers import JUST_BEFORE_NS, Producers, last_event_record
 from overlace.lifting.recorded import Recorded
 from overlace.program.edits.default_stream import default_stream_edges
-from overlace.program.model import Edges, Origin
+from overlace.program.tables import Edges, Origin
 from overlace.trace.arrays import (
     LONG_AGO,
     NONE,

@@ -4,7 +4,8 @@ import numpy as np
 
 from overlace.hardware.device import Device
 from overlace.lifting.recorded import Recorded
-from overlace.program.model import Engine, Latencies, engine_of
+from overlace.program.model import Latencies
+from overlace.program.tables import Engine, engine_of
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, ints, running_max, starts_group
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.tables import Kind

@@ -18,17 +18,8 @@ from overlace.lifting.recorded import Recorded, gather
 from overlace.lifting.resources import with_resources
 from overlace.lifting.step_kinds import with_kinds, with_longest_kind_first
 from overlace.lifting.warm_up import with_warm_up_set_aside
-from overlace.program.model import (
-    Calls,
-    Gpu,
-    Latencies,
-    Messages,
-    Operations,
-    Program,
-    Steps,
-    Streams,
-    Threads,
-)
+from overlace.program.model import Gpu, Latencies, Program
+from overlace.program.tables import Calls, Messages, Operations, Steps, Streams, Threads
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     LONG_AGO,

@@ -9,7 +9,8 @@ from overlace.lifting.ranges import anchored
 from overlace.lifting.recorded import Recorded
 from overlace.program.costing.paging import page_waits_ns
 from overlace.program.edits.host_work import work_of_ranges
-from overlace.program.model import Allocations, MigrationKind, Migrations, Program
+from overlace.program.model import Program
+from overlace.program.tables import Allocations, MigrationKind, Migrations
 from overlace.trace.arrays import (
     LONG_AGO,
     NEVER,

@@ -11,15 +11,8 @@ from overlace.lifting.call_times import STALL_NS
 from overlace.lifting.operators import with_operator_work
 from overlace.lifting.recorded import Recorded, distinct_rows
 from overlace.lifting.traits import with_traits
-from overlace.program.model import (
-    Collectives,
-    Gpu,
-    Grids,
-    Operations,
-    Program,
-    RangeKind,
-    Streams,
-)
+from overlace.program.model import Gpu, Program
+from overlace.program.tables import Collectives, Grids, Operations, RangeKind, Streams
 from overlace.trace.arrays import (
     LONG_AGO,
     NONE,

@@ -8,7 +8,7 @@ import polars as pl
 from overlace.costs.operators import operator_work
 from overlace.hardware.device import PRECISIONS
 from overlace.lifting.recorded import distinct_rows
-from overlace.program.model import Operations, Operators, RangeKind, Ranges
+from overlace.program.tables import Operations, Operators, RangeKind, Ranges
 from overlace.trace.arrays import NONE, Ints, at, filled, ints, sum_by
 from overlace.trace.frameworks.operators import Category, Phase, operator_category, phase_marked_by
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from overlace.program.model import Edges, Origin, Program
+from overlace.program.model import Program
+from overlace.program.tables import Edges, Origin
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Ints, SortedGroups, argmax_by, at, running_max
 from overlace.trace.frameworks.call_kinds import CallKind

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlace.program.edits import host_work
-from overlace.program.model import Program, RangeKind, Ranges
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind, Ranges
 from overlace.trace.arrays import Flags, Floats, Ints, starts_group
 from overlace.trace.frameworks.operators import AS_STRIDED, CHEAP_OPERATORS
 from overlace.trace.frameworks.source_lines import is_backtrace

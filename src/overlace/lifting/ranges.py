@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from overlace.lifting.recorded import Recorded
-from overlace.program.model import Calls, RangeKind, Ranges
+from overlace.program.tables import Calls, RangeKind, Ranges
 from overlace.trace.arrays import NONE, Ints, SortedGroups, filled, ints, numbered, rows_in
 from overlace.trace.frameworks.names import PROFILER_STEP, range_family
 from overlace.trace.frameworks.servers import step_kind_marked_by

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from overlace.lifting.handoffs import with_handoffs
-from overlace.program.model import Table
+from overlace.program.tables import Table
 from overlace.trace.arrays import (
     LONG_AGO,
     NONE,

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from overlace.lifting.ranges import UNNAMED_STEP
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     NONE,

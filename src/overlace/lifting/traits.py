@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from overlace.hardware.device import PRECISIONS
-from overlace.program.model import Operations, Program
+from overlace.program.model import Program
+from overlace.program.tables import Operations
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, latest_flagged, max_by, min_by
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role, traits_of
 from overlace.trace.frameworks.operators import Category, Phase

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from overlace.program.model import Program, RangeKind, Steps
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind, Steps
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import Flags, Ints, at, starts_group, sum_by
 from overlace.trace.frameworks.call_kinds import CallKind

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, gathered, max_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS
 from overlace.trace.frameworks.kernel_labels import readable_label

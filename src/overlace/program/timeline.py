@@ -5,8 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from overlace.program.model import MigrationKind, Program, Steps
+from overlace.program.model import Program
 from overlace.program.scope import SPAN, STEP, Scope
+from overlace.program.tables import MigrationKind, Steps
 from overlace.trace.arrays import (
     LONG_AGO,
     NEVER,

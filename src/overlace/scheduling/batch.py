@@ -6,7 +6,7 @@ candidate is a permutation of those records.
 
 import numpy as np
 
-from overlace.program.model import PAGEABLE
+from overlace.program.tables import PAGEABLE
 from overlace.scheduling.problem import Candidates, Problem
 from overlace.simulator import layout
 from overlace.simulator.packing import Packed, pack

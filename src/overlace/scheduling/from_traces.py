@@ -8,7 +8,8 @@ import numpy as np
 from overlace.costs.kernels.metric_table import WORKLOAD_METRICS
 from overlace.hardware.catalog import name_in_a_workload
 from overlace.program.costing.counted import launches_of
-from overlace.program.model import PAGEABLE, Program
+from overlace.program.model import Program
+from overlace.program.tables import PAGEABLE
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags
 from overlace.trace.tables import Kind

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from overlace.program.model import PINNED, Program, RangeKind, Table
+from overlace.program.model import Program
+from overlace.program.tables import PINNED, RangeKind, Table
 from overlace.program.timeline import Timeline
 from overlace.simulator.restating import kernel_names, narrowed_ops, operator_inputs
 from overlace.trace.arrays import NONE, Flags, Ints, at, gathered

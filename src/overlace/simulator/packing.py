@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from overlace.costs.kernels import sharing
 from overlace.lifting.latencies import launch_engine
 from overlace.program.costing.footprints import footprints
-from overlace.program.model import Program, Sharing, engine_of
+from overlace.program.model import Program, Sharing
+from overlace.program.tables import engine_of
 from overlace.simulator import layout
 from overlace.trace.arrays import NONE, Ints, at, min_by
 from overlace.trace.tables import Kind

@@ -11,7 +11,8 @@ from overlace.errors import OverlaceError
 from overlace.hardware.device import Device
 from overlace.lifting.recorded import distinct_rows
 from overlace.program.costing.collectives import COLLECTIVE_LAUNCH
-from overlace.program.model import Collectives, Program
+from overlace.program.model import Program
+from overlace.program.tables import Collectives
 from overlace.trace.arrays import Ints
 from overlace.trace.frameworks.operators import Category
 from overlace.workloads.file import WorkloadOp

@@ -11,18 +11,8 @@ from overlace.lifting.latencies import usual_latencies
 from overlace.program.edits import host_work
 from overlace.program.edits.default_stream import default_stream_edges
 from overlace.program.edits.ordering import topological_order
-from overlace.program.model import (
-    PAGEABLE,
-    PINNED,
-    USUAL_DUPLEX_RATE,
-    Edges,
-    Gpu,
-    Operations,
-    Program,
-    Streams,
-    Threads,
-    Waits,
-)
+from overlace.program.model import USUAL_DUPLEX_RATE, Gpu, Program
+from overlace.program.tables import PAGEABLE, PINNED, Edges, Operations, Streams, Threads, Waits
 from overlace.trace.arrays import NONE, Ints, filled
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.tables import Kind

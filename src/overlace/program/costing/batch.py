@@ -4,7 +4,8 @@ import numpy as np
 
 from overlace.program.costing.operators import cost_ratio
 from overlace.program.costing.scenario import Scenario
-from overlace.program.model import Operations, Program
+from overlace.program.model import Program
+from overlace.program.tables import Operations
 from overlace.trace.arrays import Flags, Floats
 from overlace.trace.frameworks.kernel_traits import Role, traits_of
 from overlace.trace.frameworks.operators import Category, Phase

@@ -13,7 +13,8 @@ from overlace.program.costing.footprints import footprints
 from overlace.program.costing.paging import PASSES, faulted_bytes, streaming_ns
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits.patterns import escaped, matching_names, matching_ops
-from overlace.program.model import Operations, Program
+from overlace.program.model import Program
+from overlace.program.tables import Operations
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, max_by, sum_by
 from overlace.trace.frameworks.dialects import Dialect
 from overlace.trace.frameworks.library_kernels import LIBRARY_KERNEL, WAITING_KERNEL

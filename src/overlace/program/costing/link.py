@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from overlace.program.model import PAGEABLE, PINNED, USUAL_DUPLEX_RATE, Program
+from overlace.program.model import USUAL_DUPLEX_RATE, Program
+from overlace.program.tables import PAGEABLE, PINNED
 from overlace.program.timeline import Timeline
 from overlace.trace.tables import Kind
 from overlace.units import SECOND, format_bytes

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from overlace.program.model import MigrationKind, Program
+from overlace.program.model import Program
+from overlace.program.tables import MigrationKind
 from overlace.trace.arrays import Flags, Floats, Ints, running_max, starts_group, sum_by
 from overlace.trace.frameworks.managed_memory import MANAGED_ALLOCATION, PREFETCH
 from overlace.trace.tables import Kind

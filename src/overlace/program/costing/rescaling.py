@@ -15,7 +15,8 @@ from overlace.program.costing.operators import cost_ratio
 from overlace.program.costing.scenario import Scenario
 from overlace.program.costing.shown_rates import by_shown_rates_ns
 from overlace.program.edits.matched_collectives import with_collectives_noted
-from overlace.program.model import PAGEABLE, Gpu, Operations, Program
+from overlace.program.model import Gpu, Program
+from overlace.program.tables import PAGEABLE, Operations
 from overlace.trace.arrays import NONE, Flags, Floats, Ints
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role
 from overlace.trace.tables import Kind

@@ -6,7 +6,7 @@ from overlace.costs.kernels.rates import Rates
 from overlace.costs.operators import sustained_flops_per_s
 from overlace.hardware.device import PRECISIONS
 from overlace.program.costing.scenario import Scenario
-from overlace.program.model import Operations
+from overlace.program.tables import Operations
 from overlace.trace.arrays import Floats
 from overlace.trace.tables import Kind
 from overlace.units import SECOND

@@ -10,7 +10,8 @@ from overlace.program.costing.operators import works_of
 from overlace.program.costing.scenario import Scenario
 from overlace.program.costing.stand_ins import with_stand_in_gpus
 from overlace.program.edits import allocations, restructuring
-from overlace.program.model import Operations, Program, Waits
+from overlace.program.model import Program
+from overlace.program.tables import Operations, Waits
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role, traits_of
 from overlace.trace.frameworks.operators import Category, Phase

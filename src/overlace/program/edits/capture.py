@@ -6,7 +6,8 @@ import numpy as np
 
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work
-from overlace.program.model import PAGEABLE, Program
+from overlace.program.model import Program
+from overlace.program.tables import PAGEABLE
 from overlace.trace.arrays import (
     NONE,
     Flags,

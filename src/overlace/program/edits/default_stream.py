@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from overlace.program.model import Edges, Origin
+from overlace.program.tables import Edges, Origin
 from overlace.trace.arrays import NONE, Ints, SortedGroups, running_max, starts_group
 from overlace.trace.pairing import equal_pairs
 

@@ -9,7 +9,8 @@ import polars as pl
 from overlace.program.costing.collectives import COLLECTIVE_LAUNCH
 from overlace.program.costing.gradients import accumulated_bytes, backward_passes
 from overlace.program.edits import host_work, restructuring
-from overlace.program.model import Collectives, Edges, Operations, Program
+from overlace.program.model import Program
+from overlace.program.tables import Collectives, Edges, Operations
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged
 from overlace.trace.frameworks.host_ranges import ACCUMULATE_GRAD
 from overlace.trace.frameworks.kernel_traits import HEAVY

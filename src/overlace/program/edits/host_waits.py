@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from overlace.program.edits.restructuring import with_streams
-from overlace.program.model import Edges, Operations, Program, Waits
+from overlace.program.model import Program
+from overlace.program.tables import Edges, Operations, Waits
 from overlace.trace.arrays import (
     NONE,
     Flags,

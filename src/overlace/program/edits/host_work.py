@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from overlace.program.edits.renumbering import renumbered
-from overlace.program.model import Calls, Program, RangeKind, RemovedLaunches
+from overlace.program.model import Program
+from overlace.program.tables import Calls, RangeKind, RemovedLaunches
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, SortedGroups, filled, flags_at
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.frameworks.host_ranges import is_data_loader

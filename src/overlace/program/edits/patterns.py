@@ -8,7 +8,8 @@ import polars as pl
 
 from overlace.errors import OverlaceError, no_match
 from overlace.program.edits.pattern_syntax import respelt
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import Flags, Ints
 from overlace.trace.frameworks.kernel_labels import is_labelled, readable_label
 from overlace.trace.frameworks.names import kernel_label, outlined_loop, range_family

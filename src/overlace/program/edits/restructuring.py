@@ -7,7 +7,8 @@ import numpy as np
 from overlace.program.edits import host_work
 from overlace.program.edits.ordering import topological_order
 from overlace.program.edits.renumbering import renumbered
-from overlace.program.model import PAGEABLE, USUAL_CALL_NS, Operations, Program, Waits
+from overlace.program.model import USUAL_CALL_NS, Program
+from overlace.program.tables import PAGEABLE, Operations, Waits
 from overlace.trace.arrays import (
     NONE,
     Flags,

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from overlace.program.edits import host_waits, host_work
-from overlace.program.model import Operations, Program, RangeKind
+from overlace.program.model import Program
+from overlace.program.tables import Operations, RangeKind
 from overlace.trace.arrays import (
     NEVER,
     NONE,

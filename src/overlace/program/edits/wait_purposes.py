@@ -3,8 +3,9 @@
 import numpy as np
 
 from overlace.program.edits import host_waits, host_work
-from overlace.program.model import Program, RangeKind
+from overlace.program.model import Program
 from overlace.program.places import called_operators, named_ranges, work_of
+from overlace.program.tables import RangeKind
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, max_by, min_by
 from overlace.trace.frameworks.call_kinds import COPIES, CallKind
 from overlace.trace.frameworks.kernel_traits import Role, traits_of

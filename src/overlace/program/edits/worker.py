@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from overlace.program.edits import host_work
-from overlace.program.model import Calls, Program
+from overlace.program.model import Program
+from overlace.program.tables import Calls
 from overlace.trace.arrays import NONE, Columns, Flags, Ints, filled
 from overlace.trace.frameworks.call_kinds import CallKind
 

@@ -28,8 +28,9 @@ from overlace.report.document import (
     Table,
     View,
 )
-from overlace.report.documents.analysis_tables import RANK_FIGURES, AnalysisTables
+from overlace.report.documents.analysis_tables import AnalysisTables
 from overlace.report.documents.kernel_tables import hides_its_kernels
+from overlace.report.documents.rank_tables import RANK_FIGURES
 from overlace.report.html import charts
 from overlace.report.words import IDLE_CAUSES, PARTS, replay_figure, replay_words, with_interval
 from overlace.trace.frameworks.library_kernels import LIBRARY_KERNEL

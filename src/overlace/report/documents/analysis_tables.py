@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from overlace.analysis.breakdown import gpus_summed, used_devices
+from overlace.analysis.breakdown import used_devices
 from overlace.analysis.memory import memory_line
 from overlace.job.results import Analysis
 from overlace.report.document import (
@@ -28,6 +28,8 @@ from overlace.report.documents.kernel_tables import (
 )
 from overlace.report.documents.launch_shapes import launches_line
 from overlace.report.documents.model_figures import model_blocks, model_facts, of_peak_words, shaped
+from overlace.report.documents.rank_tables import RankTables
+from overlace.report.documents.scoped_tables import NOTABLE_SHARE, ScopedTables, detailed_table
 from overlace.report.documents.step_kinds import kind_tables, step_facts
 from overlace.report.words import IDLE_CAUSES, PARTS
 from overlace.trace.frameworks.host_ranges import short_range_name
@@ -40,15 +42,6 @@ from overlace.units import (
     format_share,
 )
 
-RANK_FIGURES = {
-    "step_ns": "step",
-    "compute_ns": "kernels",
-    "copy_ns": "copies",
-    "communication_ns": "communication",
-    "idle_ns": "idle",
-    "waiting_ns": "waits for others",
-    "caused_wait_ns": "others wait for it",
-}
 _NO_OVERLAP_CAUSES = {
     "host_late": "late launches",
     "synchronisation": "synchronisations",
@@ -66,24 +59,13 @@ _GPU_TIME_TITLES = {
 }
 # A crowded first screen gives these up before it gives up advice.
 _MINOR_FACTS = ("Idle because", "No overlap", "Critical path", "Over ranks", "Outliers")
-_NOTABLE_SHARE = 0.03
 _FOLDERS = r"\S*/(\S+\.py\()"
 _LONGEST_FACT = 120  # Characters: two lines.
-_Detailed = partial(Table, views=View.DETAILED)
 
 
-class AnalysisTables:
-    """The times are the JSON's, in the result's scope."""
-
+class AnalysisTables(ScopedTables):
     def __init__(self, result: Analysis) -> None:
-        self.result, self.column = result, result.scope.column
-        self.time = result.scope.time_column
-        self.span_ns = max(result.devices["span_ns"], default=0)
-        self.notable_ns = _NOTABLE_SHARE * (
-            result.steps.median_ns if result.steps else self.span_ns
-        )
-        self.gpu_count = round(gpus_summed(result.devices, result.scope))
-        self.caption = f"Times are those of the {result.scope.noun}, unless they say 'in all'."
+        super().__init__(result)
         self.idle = self._by_time(result.idle, pl.col("cause").replace(IDLE_CAUSES))
         self.path = self._by_time(result.critical_path, pl.col("part").replace(PARTS))
         cause = pl.col("cause").replace(_NO_OVERLAP_CAUSES)
@@ -113,16 +95,12 @@ class AnalysisTables:
         yield from (self._devices(), *self._causes(), self._syncs(), ranges)
         yield from (category_table(self.result, self.caption), kernels)
         yield from filter(None, [attribution, *model_blocks(self.result), self._memory()])
-        yield from (*self._ranks(), self._collectives(), self._exposed())
-        yield Facts({"Slow link": self.result.slow_link}, views=View.DETAILED)
+        yield from RankTables(self.result).blocks()
 
     def _by_time(self, frame: pl.DataFrame, name: pl.Expr) -> pl.DataFrame:
         time = pl.col(self.time)
         named = frame.filter(time > 0).select(name=name, time_ns=time, share=time / time.sum())
         return named.sort("time_ns", descending=True, maintain_order=True)
-
-    def _summed(self, words: str) -> str:
-        return f"{words}, on {self.gpu_count:,} GPUs" if words and self.gpu_count > 1 else words
 
     def _summary(self) -> dict[str, str]:
         used = used_devices(self.result.devices)
@@ -136,13 +114,10 @@ class AnalysisTables:
             "Memory": memory_line(self.result.memory),
             "Idle because": _shares_line(self.idle) if is_often_idle else "",
             "Host waits in": self._syncs_line(),
-            "No overlap": self._summed(", ".join(costs)),
+            "No overlap": self.summed(", ".join(costs)),
             "Critical path": _shares_line(self.path),
             "Launches": "" if hides_its_kernels(self.result) else launches_line(self.result),
-            "Exposed": self._exposed_line(),
-            "Collectives": "" if self.result.slow_link else self.collectives_line(),
-            "Slow link": self.result.slow_link or "",
-            "Over ranks": self._spread_line(),
+            **RankTables(self.result).facts(),
             "Energy": self._energy_line(),
             **step_facts(self.result.steps),
         }
@@ -155,70 +130,6 @@ class AnalysisTables:
                 if (hidden_ns := means.get(self.column(f"{part}_hidden_ns"), 0)) > 0.01 * time_ns:
                     parts[-1] += f" ({format_share(hidden_ns, time_ns)} hidden)"
         return ", ".join(parts)
-
-    def _exposed_line(self) -> str:
-        """A GPU's mean, as in the line of its time."""
-        time = pl.col(self.time)
-        rows = self.result.exposed.with_columns(time / self.gpu_count)
-        rows = rows.filter(time.sum().over("on") > self.notable_ns)
-        if rows.is_empty():
-            return ""
-        rows = rows.filter(time.sum().over("on") == time.sum().over("on").max())
-        totals = rows.group_by("name").agg(time.sum()).sort(-time, "name")
-        name, time_ns = totals.row(0)
-        main = rows.filter(name=name).sort(-time, maintain_order=True).row(0, named=True)
-        total_ns = float(totals[self.time].sum())
-        words = format_ns(total_ns) + (" of the idle time" if main["on"] == "host" else "")
-        words += f", {format_share(time_ns, total_ns)}" if totals.height > 1 else ""
-        part = "it" if main[self.time] > 0.99 * time_ns else format_ns(main[self.time])
-        return f"{words} in {name}; {_waiter(main)} waits for {part}"
-
-    def _exposed(self) -> Table:
-        columns: dict[str, Column | str] = {
-            "name": Column(self._summed("Exposed"), "{name} on the {on}".format_map),
-            "waiter": Column("what waits", _waiter),
-            self.time: "time",
-        }
-        return _Detailed(
-            "Exposed communication",
-            self.result.exposed.sort(self.time, descending=True, maintain_order=True),
-            columns,
-            {"count": "calls in all"},
-            f"{self.caption} On the host, it is part of the GPU's idle time.",
-            notable=pl.col(self.time) > 0,
-            length=as_limited,
-        )
-
-    def collectives_line(self) -> str:
-        parts = []
-        for row in self.result.collectives.iter_rows(named=True):
-            transfer_ns, wait_ns = row[self.column("transfer_ns")], row[self.column("wait_ns")]
-            at = "," if row["bus_is_lower_bound"] else " at"
-            rate = f"{at} {_bus_rate(row)} on the bus" if row["bus_bytes_per_s"] else ""
-            if transfer_ns is not None and wait_ns is not None:
-                if transfer_ns + wait_ns > self.notable_ns:
-                    rest = (
-                        "transfers or awaits absent ranks" if row["holds_waiting"] else "transfers"
-                    )
-                    parts.append(
-                        f"{row['name']} waits {format_ns(wait_ns)}, and {rest} for "
-                        f"{format_ns(transfer_ns)}{rate}"
-                    )
-            elif rate and row["sum_ns"] > _NOTABLE_SHARE * self.span_ns:
-                parts.append(f"{row['name']}{rate}")
-        return "; ".join(parts[:2])
-
-    def _spread_line(self) -> str:
-        """The figures in which ranks differ most."""
-        width = pl.col("max_ns") - pl.col("min_ns")
-        rows = self.result.spread.filter(
-            ~pl.col("figure").is_in(["span", "waiting"]), width > self.notable_ns
-        ).sort(width, descending=True, maintain_order=True)
-        return "; ".join(
-            f"{PARTS.get(row['figure'], row['figure'])} {format_ns(row['min_ns'])} to "
-            f"{format_ns(row['max_ns'])} (rank {row['max_rank']})"
-            for row in rows[:2].to_dicts()
-        )
 
     def _energy_line(self) -> str:
         """The measured energy over the span, and that of the ranges which used most."""
@@ -240,10 +151,10 @@ class AnalysisTables:
 
     def _syncs(self) -> Table:
         idle = self.column("idle_ns")
-        return _Detailed(
+        return detailed_table(
             "Where the host waits",
             self.result.syncs,
-            {"where": self._summed("The host waits in"), idle: "GPU idle"},
+            {"where": self.summed("The host waits in"), idle: "GPU idle"},
             {"count": "waits in all"},
             self.caption,
             notable=pl.col(idle) > 0,
@@ -265,34 +176,36 @@ class AnalysisTables:
             pl.col(list(times)).fill_null(0), pl.col("bound").replace(PARTS)
         )
         name = Column("Rank:GPU", "{rank}:{index} {name}".format_map)
-        return _Detailed("GPUs", rows, {"name": name, **times, "bound": "bound"}, {}, self.caption)
+        return detailed_table(
+            "GPUs", rows, {"name": name, **times, "bound": "bound"}, {}, self.caption
+        )
 
     def _causes(self) -> Iterator[Table]:
         for title, rows, name, time in (
-            ("Why the GPU is idle", self.idle, self._summed("Idle because"), "time"),
+            ("Why the GPU is idle", self.idle, self.summed("Idle because"), "time"),
             ("Critical path", self.path, "Critical path", "time"),
             (
                 "Why work does not overlap",
                 self.no_overlap,
-                self._summed("No overlap because of"),
+                self.summed("No overlap because of"),
                 "at most",
             ),
         ):
             columns = {"name": name, "time_ns": time}
-            yield _Detailed(title, rows, columns, {"share": "share"}, self.caption)
+            yield detailed_table(title, rows, columns, {"share": "share"}, self.caption)
         outliers = list(map(asdict, self.result.steps.outliers)) if self.result.steps else []
         outlier = Column("Outlier", "step@{index}: {cause}".format_map)
-        yield _Detailed("Outliers", outliers, {"cause": outlier, "time_ns": "time"})
+        yield detailed_table("Outliers", outliers, {"cause": outlier, "time_ns": "time"})
         # On a page, this is a column of the ranges.
         columns = {"name": "Range", "energy_j": "energy in all"}
         yield Table("Energy", self.energy, columns, length=as_limited, views=View.FULL)
 
     def _kernels(self) -> Table:
-        name = Column(self._summed("Kernel"), lambda row: abbreviated_kernel(row["label"]))
+        name = Column(self.summed("Kernel"), lambda row: abbreviated_kernel(row["label"]))
         caption = self.caption
         if self.result.devices.height > 1:
             caption += " Launches and times in all add up the GPUs."
-        return _Detailed(
+        return detailed_table(
             "Kernels",
             kernel_rows(self.result),
             {"label": name, self.time: "time", "share": "share"},
@@ -316,8 +229,8 @@ class AnalysisTables:
             pl.col(host) >= 0.9 * pl.col(host).filter(is_long).max()
         )
         order = pl.col(idle) + pl.col(device), host, "name"
-        name = Column(self._summed("Range"), lambda row: short_range_name(row["name"]))
-        return _Detailed(
+        name = Column(self.summed("Range"), lambda row: short_range_name(row["name"]))
+        return detailed_table(
             "Ranges",
             self.result.ranges.sort(order, descending=[True, True, False], nulls_last=True),
             {"name": name, host: "host", idle: "GPU idle"},
@@ -348,8 +261,8 @@ class AnalysisTables:
                 nulls_equal=True,
                 maintain_order="left",
             )
-        name = Column(self._summed(by.capitalize()), lambda row: shaped(row["name"], row))
-        return _Detailed(
+        name = Column(self.summed(by.capitalize()), lambda row: shaped(row["name"], row))
+        return detailed_table(
             f"By {by}",
             rows,
             {
@@ -372,47 +285,11 @@ class AnalysisTables:
             "count": "allocations",
         }
         owners = list(map(asdict, memory.owners)) if memory else []
-        return _Detailed("Memory", owners, columns, caption=memory_line(memory), length=as_limited)
-
-    def _ranks(self) -> Iterator[Table]:
-        def with_rank(end: str, row: Row) -> str:
-            return f"{format_ns(row[f'{end}_ns'])} ({row[f'{end}_rank']})"
-
-        columns: dict[str, Column | str] = {
-            "figure": "Over ranks",
-            "min_ns": Column("least (rank)", partial(with_rank, "min")),
-            "median_ns": "median",
-            "max_ns": Column("most (rank)", partial(with_rank, "max")),
-        }
-        spread = self.result.spread.with_columns(pl.col("figure").replace(PARTS))
-        yield _Detailed("How ranks differ", spread, columns, caption=self.caption)
-        columns = {"source": "file", "rank": "rank", **RANK_FIGURES}
-        yield Table("Ranks", self.result.ranks, columns, caption=self.caption, views=View.PAGE)
-
-    def _collectives(self) -> Table:
-        columns: dict[str, Column | str] = {
-            "name": Column("Collective", "{name} on the {on}".format_map),
-            "members": "ranks",
-            "matched_count": Column("matched", "{matched_count:,} of {count:,}".format_map),
-            self.column("wait_ns"): "waiting",
-            self.column("transfer_ns"): "transfer",
-            "bus_bytes_per_s": Column("bus", _bus_rate),
-        }
-        return _Detailed("Collectives", self.result.collectives, columns, caption=self.caption)
+        return detailed_table(
+            "Memory", owners, columns, caption=memory_line(memory), length=as_limited
+        )
 
 
 def _shares_line(times: pl.DataFrame) -> str:
-    notable = times.filter(pl.col("share") > _NOTABLE_SHARE).rows()
+    notable = times.filter(pl.col("share") > NOTABLE_SHARE).rows()
     return ", ".join(f"{name} {format_share(share, 1)}" for name, _, share in notable)
-
-
-def _waiter(row: Row) -> str:
-    if row["waiter"] is None:
-        return "no queued work"
-    waiter = abbreviated_kernel(row["waiter"])
-    return f'{waiter} in "{short_range_name(row["range"])}"' if row["range"] else waiter
-
-
-def _bus_rate(row: Row) -> str:
-    rate = f"{format_bytes(row['bus_bytes_per_s'])}/s"
-    return f"at least {rate}" if row["bus_is_lower_bound"] else rate

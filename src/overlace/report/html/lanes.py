@@ -11,7 +11,7 @@ from overlace.analysis.critical_path import critical_path
 from overlace.analysis.idle import Cause, gaps_of
 from overlace.analysis.occupancy import occupancy_over_time
 from overlace.analysis.study import Study
-from overlace.program.model import RangeKind
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
 from overlace.report.terminal import printable
 from overlace.report.words import IDLE_CAUSES, PARTS
