@@ -6,7 +6,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from benchmarks.kernel_fit.across_devices import SPREADS, fitted_devices
-from benchmarks.kernel_fit.block_shapes import write_measured_kernels
 from benchmarks.kernel_fit.measurements import clock_sweeps
 from benchmarks.kernel_fit.solving import constant, unfitted
 from benchmarks.kernel_fit.sweeps import POWER_SPREADS, TIMING_SPREADS, fitted_power, fitted_timing
@@ -30,7 +29,6 @@ def _write(group: str, device: Device, keys: Iterable[str], credit: str) -> None
 
 
 def main() -> None:
-    write_measured_kernels()
     for key, series in {series.device_key: series for series in clock_sweeps()}.items():
         errors = ("timing.count_error", "timing.clock_error")
         _write("timing", fitted_timing(key), [*TIMING_SPREADS, *errors], _SWEEPS)

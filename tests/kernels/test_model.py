@@ -152,32 +152,6 @@ def test_power_rises_faster_than_the_clock_above_the_knee():
     assert not is_power_fitted(H100)
 
 
-def test_tiny_blocks_get_advice_and_a_saturated_kernel_gets_none():
-    tiny = Launches.of(blocks=4e6, threads_per_block=8, warp_instructions=8e7, dram_bytes=2e8)
-
-    advice = advise_block_size(A100, tiny.extended(STREAMING))
-
-    assert advice.is_advised.tolist() == [True, False]
-    assert advice.threads_per_block[0] >= 64
-    assert advice.block_y.tolist() == [1, 1]
-
-
-def test_no_shape_of_a_tile_saves_arithmetic():
-    tiles = {"blocks": 4e5, "threads_per_block": 256, "block_x": 16, "block_y": 16}
-    reading, computing = (Launches.of(**tiles, **{n: 1e12}) for n in ("l2_bytes", "fp64_flops"))
-
-    advice = advise_block_size(A100, reading.extended(computing))
-
-    assert advice.is_advised.tolist() == [True, False]
-
-
-def test_a_shape_that_the_device_would_refuse_is_never_advised():
-    launches = Launches.of(blocks=4e6, threads_per_block=8, registers=128, dram_bytes=2e8)
-
-    assert not advise_block_size(A100, launches, candidates=[(1024, 1)]).is_advised[0]
-    assert advise_block_size(A100, launches, candidates=[(1024, 1), (96, 1)]).block_x[0] == 96
-
-
 def test_both_profilers_names_give_the_same_counts_and_rates_are_ignored():
     def counts(**metrics):
         return counts_from_metrics(

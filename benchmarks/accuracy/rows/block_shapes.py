@@ -1,87 +1,88 @@
 """Advice on block shapes: the error is how much slower the chosen shape is than the best."""
 
-from functools import cache, partial
+from collections import defaultdict
+from functools import cache
 
 import numpy as np
 
 from benchmarks.accuracy.scores import PUBLISHED, Case, Row, Scored
-from benchmarks.kernel_fit.block_shapes import Sweep, fitted_kernels, sweeps
+from benchmarks.kernel_fit.measurements import Rows, column, counts_of, read_rows
+from benchmarks.published import DATA
 from overlace.costs.kernels.block_size import advise_block_size
+from overlace.costs.kernels.completion import with_typical_counts
+from overlace.costs.kernels.counts import Launches
 from overlace.hardware.catalog import find_device
 from overlace.hardware.occupancy import occupancy
-from overlace.trace.arrays import Flags
 
 PLACE = 6
 
+_UNKNOWN_GRID_THREADS = 2**22
+
 
 def rows() -> list[Row]:
-    row = partial(
-        Row,
-        prediction="Advised block shape, over the best",
-        gpus="RTX 2080 Ti, 3090 and A4000, A100",
-        origin=PUBLISHED,
-        is_quick=False,
-    )
     return [
-        row(data="truth/blocksize", naive="always 256 threads", score=partial(score, False)),
-        row(
-            data="truth/blocksize, against occupancy",
+        Row(
+            prediction="Advised block shape, over the best",
+            data="truth/blocksize",
+            gpus="RTX 2080 Ti, 3090 and A4000, A100",
+            origin=PUBLISHED,
             naive="highest occupancy",
-            score=partial(score, True),
-        ),
-        row(
-            data="truth/blocksize, no convolution voting for another",
-            naive="highest occupancy",
-            score=partial(score, True, is_strict=True),
-        ),
+            score=score,
+            is_quick=False,
+        )
     ]
 
 
-def score(against_occupancy: bool, every: int = 1, *, is_strict: bool = False) -> Scored:
-    """Where a baseline leaves several shapes, it gets their mean time."""
-    naive = _fullest if against_occupancy else _usual
-    return Scored(
-        cases=[
-            Case(
-                name=f"{sweep.gpu}: {sweep.name}",
-                program=sweep.program,
-                measured=float(sweep.time_ns.min()),
-                predicted=_advised_ns(sweep, is_strict),
-                naive=float(sweep.time_ns[naive(sweep)].mean()),
-            )
-            for sweep in sweeps()[::every]
-        ]
-    )
-
-
-def _usual(sweep: Sweep) -> Flags:
-    distance = np.abs(np.log(sweep.launches.threads_per_block / 256))
-    return distance == distance.min()
-
-
-def _fullest(sweep: Sweep) -> Flags:
-    share = occupancy(
-        find_device(sweep.gpu).limits,
-        threads_per_block=sweep.launches.threads_per_block,
-        registers_per_thread=sweep.launches.registers,
-        shared_bytes_per_block=sweep.launches.shared_bytes,
-    ).warp_share
-    return share == share.max()
+def score(every: int = 1) -> Scored:
+    sweeps = list(_sweeps().items())[::every]
+    return Scored(cases=[_case(*key, shapes) for key, shapes in sweeps])
 
 
 @cache
-def _advised_ns(sweep: Sweep, is_strict: bool) -> float:
-    """The mean over starts from each shape of 256 threads, with nothing known of the others."""
-    shapes = list(
-        zip(sweep.launches.block_x.tolist(), sweep.launches.block_y.tolist(), strict=True)
+def _sweeps() -> dict[tuple[str, str, str], Rows]:
+    """Each program's runs in every block shape, by GPU and its other parameters."""
+    grouped = defaultdict(list)
+    for path in sorted((DATA / "truth/blocksize").glob("*.csv")):
+        for row in read_rows(path):
+            grouped[path.name.partition("_")[0], row["gpu"], row["sweep"]].append(row)
+    return grouped
+
+
+def _case(program: str, gpu: str, name: str, runs: Rows) -> Case:
+    """The mean over starts from each shape of 256 threads, with nothing known of the others.
+
+    Where several shapes have the highest occupancy, the baseline gets their mean time.
+    """
+    device, time_ns = find_device(gpu), column(runs, "time_ns")
+    x, y = column(runs, "block_x"), column(runs, "block_y")
+    blocks = column(runs, "grid_x") * column(runs, "grid_y")
+    launches = Launches.of(
+        blocks=np.where(np.isnan(blocks), _UNKNOWN_GRID_THREADS / (x * y), blocks),
+        threads_per_block=x * y,
+        block_x=x,
+        block_y=y,
+        registers=column(runs, "registers"),
+        shared_bytes=column(runs, "shared_bytes"),
+        **counts_of(runs),
     )
-    # The two convolutions are versions of one program, so strictly both are left out.
-    version = "2" if is_strict else ""
-    family = sweep.program.removesuffix(version)
-    others = [
-        kernel for kernel in fitted_kernels() if kernel.program.removesuffix(version) != family
+    shapes = list(zip(launches.block_x.tolist(), launches.block_y.tolist(), strict=True))
+    distance = np.abs(np.log(x * y / 256))
+    starts = np.flatnonzero(distance == distance.min())
+    advice = advise_block_size(device, with_typical_counts(launches.take(starts)), None, shapes)
+    chosen = [
+        shapes.index((advice.block_x[k], advice.block_y[k])) if advice.is_advised[k] else start
+        for k, start in enumerate(starts)
     ]
-    starts = sweep.launches.take(_usual(sweep))
-    advice = advise_block_size(find_device(sweep.gpu), starts, None, shapes, measured=others)
-    chosen = zip(advice.block_x.tolist(), advice.block_y.tolist(), strict=True)
-    return float(np.mean([sweep.time_ns[shapes.index(shape)] for shape in chosen]))
+    share = occupancy(
+        device.limits,
+        threads_per_block=launches.threads_per_block,
+        registers_per_thread=launches.registers,
+        shared_bytes_per_block=launches.shared_bytes,
+    ).warp_share
+    return Case(
+        name=f"{gpu}: {name}",
+        program=program,
+        measured=float(time_ns.min()),
+        predicted=float(time_ns[chosen].mean()),
+        naive=float(time_ns[share == share.max()].mean()),
+    )

@@ -6,7 +6,11 @@ from typing import Self
 import numpy as np
 
 from overlace.changes.base import Explanation, PatternCountChange
-from overlace.costs.kernels.block_size import advise_block_size
+from overlace.costs.kernels.block_size import (
+    advise_block_size,
+    least_time_ratio,
+    may_tie_its_block,
+)
 from overlace.costs.kernels.launch_checks import refusal
 from overlace.errors import OverlaceError
 from overlace.program.costing.counted import hottest_counted, launches_of
@@ -48,9 +52,11 @@ class Block(PatternCountChange):
         for op in hottest_counted(program):
             gpu = program.gpus[program.op_gpu[op]]
             launch = launches_of(program, np.array([op]))
-            best = int(advise_block_size(gpu.device, launch, gpu.clocks).threads_per_block[0])
+            time_ns = program.ops.alone_ns[[op]].astype(np.float64)
+            advice = advise_block_size(gpu.device, launch, gpu.clocks, time_ns=time_ns)
+            best = int(advice.threads_per_block[0])
             change = cls(escaped(kernel_label(program.op_names[program.ops.name[op]])), best)
-            if best not in (0, program.ops.threads_per_block[op]) and not change._refusal(program):
+            if advice.is_advised[0] and not change._refusal(program):
                 changes.append(change)
         ops, sms = program.ops, sm_counts(program)
         # With fewer threads than this, it is the grid that leaves the GPU empty.
@@ -89,9 +95,14 @@ class Block(PatternCountChange):
         for index, gpu in enumerate(program.gpus):
             if (rows := matches & (program.op_gpu == index)).any():
                 growth = self.count / ops.threads_per_block[rows]
+                before_ns = ops.alone_ns[rows].astype(np.float64)
+                after_ns = rescaled_kernels_ns(program, rows, gpu, gpu, scenario, self.count)
+                least = least_time_ratio(
+                    gpu.device, launches_of(program, rows), gpu.clocks, before_ns
+                )
                 ops = ops.updated(
                     rows,
-                    alone_ns=rescaled_kernels_ns(program, rows, gpu, gpu, scenario, self.count),
+                    alone_ns=np.maximum(after_ns, np.round(before_ns * least)),
                     blocks=np.ceil(ops.blocks[rows] / growth - 1e-9),
                     threads_per_block=self.count,
                     shared_bytes=np.ceil(np.maximum(ops.shared_bytes[rows], 0) * growth),
@@ -111,13 +122,18 @@ class Block(PatternCountChange):
                 f"An SM holds {limits.blocks_per_sm} blocks, so blocks of "
                 f"{counted(threads, 'thread')} fill at most {share} of it."
             )
+        how = f"Change the block size in its launch{self._in_2d(program, int(rows.argmax()))}, "
+        how += "and scale the grid to match."
+        if may_tie_its_block(launches_of(program, rows)).any():
+            how += (
+                " Its threads share memory, so first make its tiles and indexing follow blockDim."
+            )
         return Explanation(
             title=f"Launch {self.pattern} with {self.count} threads a block",
             why=why,
             how=remedy(
                 program.dialect,
-                f"Change the block size in its launch{self._in_2d(program, int(rows.argmax()))}, "
-                "and scale the grid to match.",
+                how,
                 openacc=f"Give the loop `gang vector vector_length({self.count})`.",
                 openmp=f"Use `teams distribute parallel for thread_limit({self.count})`.",
                 kokkos="Use Kokkos::AUTO as the team size, or larger tiles in an MDRangePolicy.",
@@ -128,8 +144,9 @@ class Block(PatternCountChange):
         )
 
     def _in_2d(self, program: Program, op: int) -> str:
-        """A block of two dimensions stays one, as square as can be."""
-        height = 1 << (self.count.bit_length() - 1) // 2
+        """A block of two dimensions stays one: wide as `kernel` advises, or square without counts."""
+        square = 1 << (self.count.bit_length() - 1) // 2
+        height = square if program.ops.counts[op] == NONE else 2
         is_2d = at(program.grids.block_y, program.ops.grid[[op]], 1)[0] > 1
         return f" to {self.count // height}x{height}" if is_2d and not self.count % height else ""
 

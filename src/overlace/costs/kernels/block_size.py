@@ -1,4 +1,4 @@
-"""Advice on a kernel's block size."""
+"""Advice on a block's shape, and the time that a kernel takes with another."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,101 +6,145 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlace.costs.kernels.clocks import Clocks
-from overlace.costs.kernels.completion import with_typical_counts
 from overlace.costs.kernels.counts import Launches
-from overlace.costs.kernels.demands import RESOURCES
 from overlace.costs.kernels.model import predict_kernels
-from overlace.costs.kernels.similar_kernels import (
-    MeasuredKernel,
-    measured_kernels,
-    shape_terms,
-    voted_costs,
-)
+from overlace.costs.kernels.scaling import rescaled_ns
 from overlace.hardware.device import Device
+from overlace.hardware.occupancy import occupancy
 from overlace.trace.arrays import Columns, Flags, Floats, Ints
 
 Shape = tuple[int, int]  # A block's threads along x and y.
 
-MIN_GAIN = 0.08  # As a logarithm: the model's median error, below which a gain is not advised.
-_USUAL_SHAPES = tuple(
+USUAL_SHAPES = tuple(
     (x, y)
     for y in (1, 2, 4, 8, 16, 32)
     for x in (16, 32, 64, 128, 256, 512, 1024)
     if 64 <= x * y <= 1024
 )
-_ARITHMETIC = ("fp32", "fp64", "special", "tensor")
-_UNCOUNTED_MODEL_WEIGHT = 0.5
-_1D_SIMILAR_WEIGHT = 0.4  # The measured kernels are all two-dimensional.
+GAIN_RATIO = 0.92  # A smaller gain is within the model's median error.
+_EQUAL_RATIO = 1.02
+_BEST_THREADS = (128, 256)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BlockAdvice(Columns):
-    """One row for each launch. Where nothing is advised, it holds the present shape."""
+    """One row for each launch: the best shape, which is worth a try only where it is advised."""
 
     is_advised: Flags
-    threads_per_block: Ints
     block_x: Ints
     block_y: Ints
-    time_ratio: Floats  # The time with the advised shape, over the time with the present one.
+    time_ratio: Floats  # The time with this shape, over the time with the present one.
+
+    @property
+    def threads_per_block(self) -> Ints:
+        return self.block_x * self.block_y
 
 
 def advise_block_size(
     device: Device,
     launches: Launches,
     clocks: Clocks | None = None,
-    candidates: Sequence[Shape] | None = None,
+    candidates: Sequence[Shape] = USUAL_SHAPES,
     *,
-    measured: Sequence[MeasuredKernel] | None = None,
+    time_ns: Floats | None = None,
+    busiest_share: Floats | None = None,
 ) -> BlockAdvice:
-    """Choose among the candidates, or else among the usual shapes with as many dimensions.
-
-    `measured` replaces the built-in measured kernels.
-    """
-    shapes = np.array(candidates or _USUAL_SHAPES, dtype=np.int64)
-    sizes, size_of_shape = np.unique(shapes.prod(axis=1), return_inverse=True)
-    work = with_typical_counts(launches)
-    by_model = np.column_stack([_log_time(device, work.with_block_size(n), clocks) for n in sizes])
-    present_log_time = _log_time(device, work, clocks)
-    by_model = (by_model - np.where(np.isfinite(present_log_time), present_log_time, 0)[:, None])[
-        :, size_of_shape
-    ]
-
-    is_1d = launches.block_y <= 1
-    block_y = np.maximum(launches.block_y, 1)
-    block_x = np.where(
-        launches.block_x > 0, launches.block_x, launches.threads_per_block // block_y
+    """For code that allows any shape. The keywords are those of `block_time_ratio`."""
+    x, y = fullest_shapes(device, launches, candidates)
+    ratio = block_time_ratio(
+        device, launches, x * y, clocks, time_ns=time_ns, busiest_share=busiest_share
     )
-    kernels = measured_kernels() if measured is None else measured
-    costs = np.array([voted_costs(kernels, device, uses_shared) for uses_shared in (False, True)])
-    has_shared = ((launches.shared_bytes > 0) | (launches.shared_transactions > 0)).astype(np.int64)
-    present = (shape_terms(block_x, block_y) * costs[has_shared]).sum(axis=1)
-    by_similar = (costs @ shape_terms(shapes[:, 0], shapes[:, 1]).T)[has_shared] - present[:, None]
-
-    # The model sees occupancy and waves; only measurements see what a shape does to accesses.
-    model_weight = np.where(launches.has_counts, 1, _UNCOUNTED_MODEL_WEIGHT)[:, None]
-    similar_weight = np.where(is_1d, _1D_SIMILAR_WEIGHT, 1)[:, None]
-    log_ratios = model_weight * by_model + similar_weight * by_similar
-    if not candidates:
-        log_ratios[is_1d[:, None] != (shapes[:, 1] == 1)] = np.inf
-    best, log_ratio = shapes[log_ratios.argmin(axis=1)], log_ratios.min(axis=1)
-    # A 1-D kernel keeps its counts, so it cannot beat its busiest resource. A 2-D block's shape
-    # changes its memory accesses, so only its arithmetic limits the gain.
-    used = np.nan_to_num(predict_kernels(device, launches, clocks).utilisation)
-    busiest = (used * (is_1d[:, None] | np.isin(RESOURCES, _ARITHMETIC))).max(axis=1)
-    log_ratio = np.maximum(log_ratio, np.log(np.clip(busiest, 1e-3, 1)))
-    is_advised = (
-        (log_ratio < -MIN_GAIN) & np.isfinite(present_log_time) & (launches.threads_per_block > 0)
-    )
+    least = least_time_ratio(device, launches, clocks, time_ns, busiest_share)
     return BlockAdvice(
-        is_advised=is_advised,
-        threads_per_block=np.where(is_advised, best.prod(axis=1), launches.threads_per_block),
-        block_x=np.where(is_advised, best[:, 0], block_x),
-        block_y=np.where(is_advised, best[:, 1], block_y),
-        time_ratio=np.exp(np.where(is_advised, log_ratio, 0)),
+        is_advised=is_worth_trying(launches, x, y, ratio, least),
+        block_x=x,
+        block_y=y,
+        time_ratio=ratio,
     )
 
 
-def _log_time(device: Device, launches: Launches, clocks: Clocks | None) -> Floats:
-    """Infinite for a launch that the device would refuse."""
-    predicted = predict_kernels(device, launches, clocks)
-    return np.where(predicted.blocks_per_sm > 0, np.log(predicted.time_ns), np.inf)
+def fullest_shapes(
+    device: Device, launches: Launches, candidates: Sequence[Shape]
+) -> tuple[Ints, Ints]:
+    """Each launch's candidate with the highest occupancy, or 0 by 0 where none can be launched.
+
+    Ties go to whole warps along x, 128 to 256 threads, the smaller block, and then the wider one.
+    """
+
+    def preference(shape: Shape) -> tuple[bool, float, int, int]:
+        (x, y), (fewest, most) = shape, _BEST_THREADS
+        distance = max(fewest / (x * y), x * y / most, 1)
+        return x % device.limits.warp_size != 0, distance, x * y, -x
+
+    # The first column wins where no candidate has any occupancy.
+    x, y = np.array([(0, 0), *sorted(candidates, key=preference)], dtype=np.int64).T
+    shares = np.zeros((len(launches), len(x)))
+    for threads in np.unique(x * y)[1:]:
+        shares[:, x * y == threads] = occupancy(
+            device.limits,
+            threads_per_block=threads,
+            registers_per_thread=launches.registers,
+            shared_bytes_per_block=launches.with_block_size(threads).shared_bytes,
+        ).warp_share[:, None]
+    # A block keeps its dimensions, and has no more threads than the whole launch.
+    shares[(launches.block_y > 1)[:, None] != (y > 1)] = 0
+    all_threads = launches.blocks * 1.0 * launches.threads_per_block
+    shares[(launches.blocks > 0)[:, None] & (all_threads[:, None] < x * y)] = 0
+    best = shares.argmax(axis=1)
+    return x[best], y[best]
+
+
+def is_worth_trying(launches: Launches, x: Ints, y: Ints, ratio: Floats, least: Floats) -> Flags:
+    """The model must predict a gain, unless the block has two dimensions.
+
+    Counts do not show what such a block's shape does to its accesses, and measured sweeps favour
+    the wide one. There it is enough that nothing is lost, and that the kernel has room to gain.
+    """
+    is_other = (x != launches.block_x) | (y != launches.block_y)
+    is_wider = (y > 1) & is_other & (ratio < _EQUAL_RATIO) & (least < GAIN_RATIO)
+    return (x > 0) & (launches.threads_per_block > 0) & ((ratio < GAIN_RATIO) | is_wider)
+
+
+def may_tie_its_block(launches: Launches) -> Flags:
+    """Whether a block's threads work together, which code often does for one shape only."""
+    return (
+        (launches.shared_bytes > 0) | (launches.shared_transactions > 0) | (launches.barriers > 0)
+    )
+
+
+def block_time_ratio(
+    device: Device,
+    launches: Launches,
+    threads_per_block: Ints | int,
+    clocks: Clocks | None = None,
+    *,
+    time_ns: Floats | None = None,
+    busiest_share: Floats | None = None,
+) -> Floats:
+    """The time of the same threads in blocks of this size, over `time_ns`.
+
+    `time_ns` is the time with the present block, by default the model's. `busiest_share` is the
+    highest measured throughput over its peak, and NaN where none was measured.
+    """
+    if time_ns is None:
+        time_ns = predict_kernels(device, launches, clocks).time_ns
+    before_ns, setting = np.where(time_ns > 0, time_ns, 1), (device, clocks)
+    after_ns = rescaled_ns(
+        before_ns, launches, before=setting, after=setting, threads_per_block=threads_per_block
+    ).likely_ns
+    least = least_time_ratio(device, launches, clocks, time_ns, busiest_share)
+    return np.maximum(after_ns / before_ns, least)
+
+
+def least_time_ratio(
+    device: Device,
+    launches: Launches,
+    clocks: Clocks | None,
+    time_ns: Floats | None,
+    busiest_share: Floats | None = None,
+) -> Floats:
+    """No block takes a kernel past its roofline, or a measured throughput past its peak."""
+    model = predict_kernels(device, launches, clocks)
+    share = model.roofline_ns / np.maximum(model.time_ns if time_ns is None else time_ns, 1)
+    share = np.fmax(share, np.nan if busiest_share is None else busiest_share)
+    return np.nan_to_num(share).clip(0, 1)
