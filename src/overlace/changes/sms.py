@@ -54,7 +54,7 @@ def _by_demands(program: Program, rows: Flags, slower: Floats) -> Floats:
     if not len(program.demands):
         return slower
     demands = program.demands[program.ops.counts[rows]]
-    is_shared = np.isin(RESOURCES, ("l2", "dram"))
+    is_shared = np.isin(RESOURCES, ("l2", "dram", "atomics"))
     on_sms, in_memory = demands[:, ~is_shared].max(axis=1), demands[:, is_shared].max(axis=1)
     # What no resource explains is latency, which fewer SMs hide less of.
     latency = 1 - demands.max(axis=1)

@@ -16,6 +16,9 @@ CONSTANTS: dict[str, tuple[float, float]] = {
     "timing.shared_transactions_per_cycle": (0.1, 4),
     "timing.l1_bytes_per_cycle": (8, 1024),
     "timing.l1_requests_per_cycle": (0.05, 4),
+    "timing.lsu_instructions_per_cycle": (0.05, 4),  # On global, local and shared memory together.
+    "timing.l2_requests_per_cycle": (0.02, 8),  # L2's slices over the SMs: each looks up one tag.
+    "timing.atomic_cycles": (0.5, 1000),  # Of L2, between two atomics on one line.
     "timing.l2_port_bytes_per_cycle": (4, 512),  # What one SM can draw when the others are idle.
     "timing.l2_bytes_per_cycle": (2, 256),  # Each SM's share when all draw at once.
     "timing.l2_clock_coupling": (0.02, 1.2),  # L2's clock follows the core's to this power.
@@ -28,7 +31,8 @@ CONSTANTS: dict[str, tuple[float, float]] = {
     "timing.dram_stall_mhz": (1, 2000),  # The memory clock at which fixed delays halve the rate.
     "timing.instruction_latency_cycles": (1, 100),  # Between one warp's instructions.
     "timing.shared_latency_cycles": (0.5, 200),  # What a transaction adds to that.
-    "timing.branch_latency_cycles": (0.5, 300),  # What a branch or barrier adds to it.
+    "timing.branch_latency_cycles": (0.5, 300),  # What a branch adds to it.
+    "timing.barrier_cycles": (0.5, 1000),  # What a barrier adds, if its warps arrive together.
     "timing.l1_latency_cycles": (5, 500),
     "timing.l2_latency_cycles": (30, 2000),
     "timing.dram_latency_ns": (20, 2000),  # On top of L2's, at the usual memory clock.

@@ -9,7 +9,8 @@ from overlace.costs.kernels.rates import Rates
 from overlace.hardware.occupancy import Occupancy, occupancy
 from overlace.trace.arrays import Floats
 
-RESOURCES = ("issue", "fp32", "fp64", "special", "tensor", "shared", "l1", "l2", "dram")
+RESOURCES = ("issue", "fp32", "fp64", "special", "tensor", "shared", "l1", "l2", "dram", "atomics")
+_SECTORS_PER_LINE = 4
 _TINY = 1e-9
 
 
@@ -64,14 +65,15 @@ def demands_of(rates: Rates, work: Launches, fit: Occupancy, *, has_tail: bool =
         work.warp_instructions / timing["instructions_per_cycle"],
         work.integer_instructions * slots_per_thread / timing["integer_lanes"],
     )
-    l1_cycles = np.maximum(
-        work.l1_bytes / timing["l1_bytes_per_cycle"],
-        (work.load_requests + work.store_requests) / timing["l1_requests_per_cycle"],
-    )
     l2_load_bytes = (
         work.l2_bytes
         + timing["l2_miss_cost"] * work.dram_bytes
         + timing["l2_write_cost"] * work.l2_write_bytes
+    )
+    shared_cycles, l1_cycles = _shared_and_l1_cycles(rates, work)
+    l2_cycles = np.maximum(
+        l2_load_bytes / timing["l2_bytes_per_cycle"],
+        work.l2_requests / timing["l2_requests_per_cycle"],
     )
     write_share = work.dram_write_bytes / (work.dram_bytes + _TINY)
     turnaround = 1 + timing["dram_turnaround_cost"] * 4 * write_share * (1 - write_share)
@@ -87,13 +89,14 @@ def demands_of(rates: Rates, work: Launches, fit: Occupancy, *, has_tail: bool =
         / timing["special_lanes"]
         * ns_per_cycle,
         "tensor": pipe_ns(tensor_flops, "fp16"),
-        "shared": work.shared_transactions / timing["shared_transactions_per_cycle"] * ns_per_cycle,
+        "shared": shared_cycles * ns_per_cycle,
         "l1": l1_cycles * ns_per_cycle,
         "l2": np.maximum(
-            l2_load_bytes / (timing["l2_bytes_per_cycle"] * rates.sms * rates.l2_cycles_per_ns),
+            l2_cycles / (rates.sms * rates.l2_cycles_per_ns),
             work.l2_bytes / timing["l2_port_bytes_per_cycle"] * ns_per_cycle,
         ),
         "dram": work.dram_bytes * turnaround / rates.bytes_per_ns,
+        "atomics": atomics_ns(rates, work.atomic_sectors, work.atomic_addresses),
     }
     resident = np.maximum(fit.blocks_per_sm, 1)
     # A block keeps its slots until its last warp ends, which matters most where blocks are few.
@@ -104,6 +107,29 @@ def demands_of(rates: Rates, work: Launches, fit: Occupancy, *, has_tail: bool =
         latency_ns=rounded_up(blocks_on_sm / resident) * drain * warp_ns,
         dispatch_ns=blocks_on_sm * timing["block_start_cycles"] / rates.cycles_per_ns,
     )
+
+
+def atomics_ns(rates: Rates, sectors: Floats, addresses: Floats | float) -> Floats:
+    """A line lives in one slice of L2, which applies its atomics in turn while the others idle."""
+    slices = rates.timing["l2_requests_per_cycle"] * rates.sms
+    busy_slices = np.clip(addresses / _SECTORS_PER_LINE, 1, np.maximum(slices, 1))
+    return sectors * rates.timing["atomic_cycles"] / busy_slices / rates.l2_cycles_per_ns
+
+
+def _shared_and_l1_cycles(rates: Rates, work: Launches) -> tuple[Floats, Floats]:
+    timing = rates.timing
+    requests = work.load_requests + work.store_requests + work.atomic_requests
+    shared = work.shared_transactions / timing["shared_transactions_per_cycle"]
+    passes = np.maximum.reduce([requests, work.l1_wavefronts, work.l1_lines])
+    l1 = np.maximum(
+        work.l1_bytes / timing["l1_bytes_per_cycle"], passes / timing["l1_requests_per_cycle"]
+    )
+    if (rates.device.compute_capability or (0, 0)) <= (7, 0):
+        return shared, l1
+    # One pipe serves both, so their times add. The busier of the two gets the sum.
+    instructions = requests + np.maximum(work.shared_transactions - work.shared_conflicts, 0)
+    both = np.maximum(shared + l1, instructions / timing["lsu_instructions_per_cycle"])
+    return np.where(shared > l1, both, shared), np.where(shared > l1, l1, both)
 
 
 def _warp_ns(rates: Rates, work: Launches, warps: Floats) -> Floats:
@@ -123,6 +149,7 @@ def _warp_ns(rates: Rates, work: Launches, warps: Floats) -> Floats:
         work.warp_instructions / warps * timing["instruction_latency_cycles"]
         + work.branch_instructions / warps * timing["branch_latency_cycles"]
         + work.shared_transactions / warps * timing["shared_latency_cycles"]
+        + work.barriers / warps * timing["barrier_cycles"]
         + waits * (1 - reaches_l2) * timing["l1_latency_cycles"]
     )
     # Part of DRAM's latency is fixed in nanoseconds, and part in its own cycles.
