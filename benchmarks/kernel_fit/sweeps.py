@@ -57,6 +57,7 @@ POWER_SPREADS = {
     "power.voltage_knee": 0.3,
     "power.voltage_slope": 0.8,
     "power.low_state_voltage": 0.2,
+    "power.loop_gap_ns": 1.0,
 }
 _SETTINGS_FITTED = 6  # Of each series, spread over its range: the rest would only repeat them.
 _MICROBENCHMARK_WEIGHT = 0.2  # They come in dozens of near copies.
@@ -106,7 +107,9 @@ class _Sample:
 
     def power_errors(self, device: Device) -> Floats:
         runs = self.here.runs
-        power_w = kernel_power_w(device, self.here.launches, runs.time_ns, self.clocks)
+        power_w = kernel_power_w(
+            device, self.here.launches, runs.time_ns, self.clocks, is_looped=True
+        )
         return np.log(power_w / runs.power_w)
 
 
@@ -184,7 +187,7 @@ def fitted_power(key: str, without_fold: int | None = None) -> Device:
         device,
         POWER_SPREADS,
         lambda device: np.concatenate(
-            [softened(s.power_errors(device), 0.06) * 0.4 for s in chosen]
+            [softened(s.power_errors(device), 0.06) * 0.8 for s in chosen]
         ),
     )
 

@@ -170,6 +170,6 @@ def power(*, is_shipped: bool = False) -> Scored:
                 )
                 time_ns = predict_kernels(timed, here.launches, clocks).time_ns
                 naive_w = np.full(len(time_ns), whole.runs.power_w[at_clocks[~is_held]].mean())
-                ours_w = kernel_power_w(powered, here.launches, time_ns, clocks)
+                ours_w = kernel_power_w(powered, here.launches, time_ns, clocks, is_looped=True)
                 cases += _cases(here, here.runs.power_w, naive_w, ours_w)
     return Scored(cases=cases)

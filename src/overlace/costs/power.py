@@ -39,9 +39,18 @@ def idle_power_w(device: Device, clocks: Clocks | None = None) -> float:
 
 
 def kernel_power_w(
-    device: Device, launches: Launches, time_ns: ArrayLike, clocks: Clocks | None = None
+    device: Device,
+    launches: Launches,
+    time_ns: ArrayLike,
+    clocks: Clocks | None = None,
+    *,
+    is_looped: bool = False,
 ) -> Floats:
-    """The whole board's power, idle power included, while each launch runs alone."""
+    """The whole board's power, idle power included, while each launch runs alone.
+
+    A sensor is far slower than a kernel. `is_looped` gives what it reads while the kernel is
+    launched and waited for again and again: the mean over the kernel and the gap behind it.
+    """
     power, usual = device.power, rates_at(device)
     core_speed, memory_speed = _speeds(device, clocks)
     work = with_estimated_counts(launches, device.limits.warp_size)
@@ -57,6 +66,8 @@ def kernel_power_w(
     dram_share = shares.pop("dram")  # Memory has a supply of its own.
     core_share = sum(shares.values()) + power["active_share"] * filled * core_speed
     dynamic_share = core_share * _voltage(device, core_speed, memory_speed) ** 2 + dram_share
+    if is_looped:
+        dynamic_share = dynamic_share * duration_ns / (duration_ns + power["loop_gap_ns"])
     limit_w = power_limit_w(device)
     return np.minimum(
         idle_power_w(device, clocks) + limit_w * dynamic_share,

@@ -61,5 +61,6 @@ CONSTANTS: dict[str, tuple[float, float]] = {
     "power.voltage_knee": (0.1, 1.5),  # The share of the usual clock above which voltage rises.
     "power.voltage_slope": (0.001, 5),  # Relative voltage gained per usual clock above the knee.
     "power.low_state_voltage": (0.3, 1.2),  # Relative voltage in the memory's power-saving states.
+    "power.loop_gap_ns": (100, 1e6),  # The idle time between launches that are each waited for.
     "power.overclocked_limit": (1, 2),  # The power limit above the usual clock, over the usual one.
 }
