@@ -20,7 +20,8 @@ from tests.shared_data import shared
 ROOT = Path(__file__).parents[2]
 NVPROF = "truth/streams/metrics/mem_mem_300000_s1.csv"
 COPY = {"inst_executed": 8e6, "dram_read_bytes": 1e9, "dram_write_bytes": 1e9}
-_TIMED = re.compile(r"(?i)duration|throughput|cycles|utiliz|frequency|ipc|stall|achieved|sm_eff")
+FROM_COUNTS = ("predicted_ns", "low_ns", "high_ns", "counted_ns", "basis")
+_TIMED = re.compile(r"(?i)duration|throughput|cycles|utiliz|ipc|stall|achieved|sm_eff")
 
 
 def workload(**op):
@@ -78,10 +79,11 @@ def test_times_rates_cycles_and_utilisations_do_not_enter_a_prediction(file, tmp
     with (changed := tmp_path / "changed.csv").open("w", newline="") as written:
         csv.writer(written).writerows(rows)
 
-    before, after = (overlace.kernel(f, device="t4").kernels for f in (shared(file), changed))
+    device = "t4" if "2022" in file else None  # That file names no GPU.
+    before, after = (overlace.kernel(f, device=device).kernels for f in (shared(file), changed))
 
     assert len(timed) > 10 and before["predicted_ns"].null_count() == 0
-    assert after.drop("measured_ns").equals(before.drop("measured_ns"))
+    assert after.select(FROM_COUNTS).equals(before.select(FROM_COUNTS))
 
 
 def test_occupancy_and_waves_agree_with_nsight_computes_own():

@@ -1,5 +1,6 @@
 """The GPU that a profiler's report of counters describes."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,23 +16,20 @@ _SAME_MEMORY = 0.15  # Measured memory clocks stray this far from the set one.
 
 def counted_devices(
     measured_mhz: tuple[float | None, float | None],
-    *,
-    fp32_over_fp64: float | None = None,
-    l2_bytes: int | None = None,
-    memory_clock_mhz: float | None = None,
+    attribute: Callable[[str], float | None],
     **described: Any,
 ) -> list[Device]:
     """The GPU that the counts are taken to come from, and then the others that it could be.
 
-    `measured_mhz` are the core and memory clocks, and `described` is for `describe_device`.
+    `measured_mhz` are the core and memory clocks, `attribute` gives one of CUDA's device
+    attributes, and `described` is for `describe_device`.
     """
     core_mhz, memory_mhz = measured_mhz
-    if not (described["name"] or described["compute_capability"]):
-        return []
     alike = [
         device
         for device in builtin_devices()
         if not described["name"]
+        and device.compute_capability is not None
         and device.compute_capability == described["compute_capability"]
         and described["sm_count"] in (None, device.sm_count)
         and _may_be_same(memory_mhz, device.memory_clock_mhz)
@@ -42,12 +40,14 @@ def counted_devices(
     device = describe_device(**described)
     if core_mhz and not device.clock_mhz:
         device = describe_device(**described | {"clock_mhz": max(core_mhz, _USUAL_BOOST_MHZ)})
+    set_mhz = (attribute("memory_clock_rate") or 0) / 1e3
     stated = Reported.from_trace(
         None,
         None,
-        l2_bytes=l2_bytes,
-        memory_clock_mhz=memory_clock_mhz or device.memory_clock_mhz or memory_mhz,
+        l2_bytes=attribute("l2_cache_size"),
+        memory_clock_mhz=set_mhz or device.memory_clock_mhz or memory_mhz,
     )
+    fp32_over_fp64 = attribute("single_to_double_precision_perf_ratio")
     figures = _other_peaks(device, fp32_over_fp64) | figures_of(device) | dict(stated.figures)
     return [replace(device, **device_fields(figures)), *alike]
 

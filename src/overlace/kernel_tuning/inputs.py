@@ -23,7 +23,7 @@ from overlace.formats.recording.power_and_counters import recorded_counters
 from overlace.hardware.catalog import describe_device, find_device
 from overlace.hardware.counted import counted_devices
 from overlace.hardware.device import Device
-from overlace.trace.arrays import flags_at
+from overlace.trace.arrays import Floats, flags_at
 from overlace.trace.tables import Trace
 from overlace.units import US
 from overlace.workloads.file import WorkloadOp, is_workload, name_of, read_workload
@@ -44,12 +44,22 @@ class KernelInputs:
     launches: Launches
     notes: list[str] = field(default_factory=list)
     shaped: dict[int, WorkloadOp] = field(default_factory=dict)  # Those that describe themselves.
-    metrics: pl.DataFrame = field(default_factory=pl.DataFrame)  # All that a profiler measured.
+    counters: CounterFile | None = None
     relaunch: Callable[[SourceOptions], Launches] | None = None  # Counts source at another shape.
 
     @property
     def is_other_device(self) -> bool:
         return self.measured_on is not None
+
+    @property
+    def setting(self) -> tuple[Device, Clocks | None]:
+        """Where the source's times were measured."""
+        return self.measured_on or self.device, self.clocks
+
+    @property
+    def measured_ns(self) -> Floats:
+        measured_ns = self.rows["duration_ns"].cast(pl.Float64).to_numpy()
+        return np.where(measured_ns > 0, measured_ns, np.nan)
 
     def without_shaped(self) -> "KernelInputs":
         """The kernels whose time can only come from counts."""
@@ -140,10 +150,15 @@ def _no_device_error(name: str) -> OverlaceError:
 def _from_counters(counters: CounterFile, device: Device | None) -> KernelInputs:
     counts, _ = counts_from_metrics({c.name: c.to_numpy() for c in counters.metrics})
     measured_mhz = counters.launches.select("clock_mhz", "memory_clock_mhz").median().row(0)
-    measured_on = counted_devices(measured_mhz, **asdict(counters.device))
+    measured_on = counted_devices(measured_mhz, counters.attribute, **asdict(counters.device))
     notes = list(counters.notes)
-    if device is None and not measured_on:
-        raise _no_device_error(counters.source)
+    if not (counters.device.name or counters.device.compute_capability):
+        if device:
+            measured_on = [device]
+        elif counters.launches["duration_ns"].count():
+            notes.append("The file does not say which GPU it is for. Name it with --device.")
+        else:
+            raise _no_device_error(counters.source)
     if device is None and not counters.device.name and measured_on[0].is_builtin:
         major, minor = counters.device.compute_capability or (0, 0)
         sms = f" and {counters.device.sm_count} SMs"
@@ -162,7 +177,7 @@ def _from_counters(counters: CounterFile, device: Device | None) -> KernelInputs
         device=device,
         measured_on=other,
         clocks=measured_clocks(other or device, *measured_mhz),
-        metrics=counters.metrics,
+        counters=counters,
         rows=counters.launches,
         launches=_launches(counters.launches, counts),
         notes=notes,

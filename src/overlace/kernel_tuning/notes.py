@@ -1,11 +1,15 @@
 """What `kernel` says about the gaps in its inputs."""
 
+import math
 import shlex
 from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
+from overlace.costs.kernels.block_size import may_tie_its_block
+from overlace.costs.kernels.clocks import Clocks
+from overlace.costs.kernels.counts import Launches
 from overlace.costs.kernels.metric_names import missing_counts
 from overlace.costs.kernels.metric_table import ncu_request
 from overlace.costs.kernels.rates import missing_figures
@@ -20,7 +24,6 @@ _LAUNCH_METRICS = (
     "launch__shared_mem_per_block_static",
     "launch__shared_mem_per_block_dynamic",
 )
-_CLOCK_TOLERANCE = 0.1
 
 
 def _predates_volta(device: Device) -> bool:
@@ -39,24 +42,32 @@ def ncu_command() -> str:
 
 
 def notes_on(
-    inputs: KernelInputs, kernels: pl.DataFrame, missing: list[str], core_mhz: float
+    inputs: KernelInputs, kernels: pl.DataFrame, missing: list[str], clocks: Clocks | None
 ) -> Iterator[str]:
-    is_timed = kernels["predicted_ns"].is_not_null()
+    is_timed = kernels["predicted_ns"].is_not_null() | (kernels["blocks_per_sm"] == 0).fill_null(
+        False
+    )
     yield from inputs.device.caveats
     if inputs.kind != "source":
         yield from _missing_counts(inputs, kernels, missing)
         yield from _missing_shapes(inputs)
     if missing and _predates_volta(inputs.device) and not inputs.is_other_device:
         yield f"On {inputs.device.name} itself, count with nvprof --csv --metrics all instead."
-    if inputs.is_other_device:
-        yield f"The counts and measured times come from another GPU than {inputs.device.name}."
-    elif is_timed.any():
-        yield from _other_clocks(inputs, core_mhz)
-    if (inputs.launches.has_counts & ~is_timed.to_numpy()).any():
-        lacking = ", ".join(missing_figures(inputs.device, ("fp16", "fp64")))
+    if inputs.measured_on:
+        yield f"The counts and measured times come from another GPU: {inputs.measured_on.name}."
+    is_wanted = inputs.launches.has_counts
+    if inputs.setting != (inputs.device, clocks):
+        is_wanted = is_wanted | np.isfinite(inputs.measured_ns)
+    if (is_wanted & ~is_timed.to_numpy()).any():
+        unknown = inputs.measured_on if missing_figures(inputs.setting[0]) else None
+        unknown = unknown or inputs.device
+        lacking = ", ".join(missing_figures(unknown, ("fp16", "fp64")))
+        how = f"{HOW_TO_DESCRIBE} Then give --device gpu.toml."
+        if unknown is not inputs.device:
+            how = "Nsight Compute's raw page holds them: export it with --page raw."
         yield (
-            f"A kernel gets no time where it needs unknown figures of {inputs.device.name}: "
-            f"{lacking}. {HOW_TO_DESCRIBE} Then give --device gpu.toml."
+            f"A kernel gets no time where it needs unknown figures of {unknown.name}: "
+            f"{lacking}. {how}"
         )
     if (kernels["power_w"].is_not_null() & ~kernels["is_partial"]).any() and not is_power_fitted(
         inputs.device
@@ -67,24 +78,22 @@ def notes_on(
 def _missing_counts(
     inputs: KernelInputs, kernels: pl.DataFrame, missing: list[str]
 ) -> Iterator[str]:
-    untimed = int((~inputs.launches.has_counts).sum())
+    untimed = kernels["predicted_ns"].null_count()
     if inputs.kind == "timeline":
         yield (
-            "A timeline has launch shapes and times, but no counts, so no time is predicted. "
+            "A timeline has launch shapes and times, but no counts, so it does not show a limiter. "
             "`overlace analyze` shows where its time went. For CUDA, collect counts with "
             "`overlace record --counters model`, or with ncu --metrics."
         )
-    elif untimed == kernels.height:
+    elif untimed == kernels.height and not inputs.launches.has_counts.any():
         yield (
             "No time is predicted, since all counts are missing, such as those of instructions and "
-            "DRAM bytes. Rates and percentages cannot stand in: they contain the measured time. "
-            "Collect the counts with ncu --metrics."
+            "DRAM bytes. Collect the counts with ncu --metrics."
         )
-    elif missing:
+    elif missing and kernels["measured_bound"].has_nulls():
         listed = ", ".join(count.replace("_", " ") for count in missing)
-        without = f" {untimed:,} of the kernels have none, and so no time." if untimed else ""
         floor = " The real time can be far longer." if kernels["is_partial"].any() else ""
-        yield f"Missing counts: {listed}.{without}{floor} Collect them with ncu --metrics."
+        yield f"Missing counts: {listed}.{floor} Collect them with ncu --metrics."
 
 
 def _missing_shapes(inputs: KernelInputs) -> Iterator[str]:
@@ -99,10 +108,14 @@ def _missing_shapes(inputs: KernelInputs) -> Iterator[str]:
         yield "The file gives no registers, so they are assumed not to limit occupancy."
 
 
-def _other_clocks(inputs: KernelInputs, core_mhz: float) -> Iterator[str]:
-    measured_mhz = inputs.rows.select(pl.col("clock_mhz").median()).item()
-    if measured_mhz and abs(measured_mhz / core_mhz - 1) > _CLOCK_TOLERANCE:
+def block_notes(given: Launches, block: tuple[int, int, int] | None) -> Iterator[str]:
+    if block and (given.threads_per_block != (threads := math.prod(block))).any():
         yield (
-            f"The times were measured at {measured_mhz:.0f} MHz, and are predicted at "
-            f"{core_mhz:.0f} MHz. To compare them, give --clock {measured_mhz:.0f}."
+            f"With {threads:,} threads a block, the threads, their registers and their counts are "
+            "assumed to stay, and a block's shared memory to grow with its size."
+        )
+    if block and may_tie_its_block(given).any():
+        yield (
+            "Where a block's threads share memory or barriers, the code may tie its shape, and "
+            "give wrong answers with another."
         )

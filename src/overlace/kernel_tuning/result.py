@@ -20,6 +20,7 @@ class KernelReport(PagedResult):
     source: str
     origin: str
     device: str
+    what_if: str | None  # What was changed, as in "block 128, clock 1410".
     clock_mhz: float | None  # This and the peaks are None where they are unknown.
     memory_clock_mhz: float | None
     peak_bytes_per_s: float | None

@@ -65,9 +65,7 @@ def rescaled_ns(
     measured = np.broadcast_to(np.asarray(measured_ns, dtype=np.float64), len(launches))
     old, new = rates_at(*before), rates_at(*after)
     resized = launches if threads_per_block is None else launches.with_block_size(threads_per_block)
-    # The launch's fixed cost does not follow the clocks. A trace can show less than the usual one.
-    fixed_ns = np.minimum(old.timing["launch_ns"], _MAX_FIXED_SHARE * measured)
-    running_ns = np.maximum(measured - fixed_ns, 1e-3)
+    running_ns = np.maximum(measured - _fixed_ns(measured, old), 1e-3)
 
     ratios = np.ones((3, len(launches)))
     counted = launches.has_counts
@@ -80,9 +78,21 @@ def rescaled_ns(
         if threads_per_block is not None:
             uncounted = uncounted * _typical_block_ratio(new, launches, threads_per_block)
         ratios = np.where(counted, ratios, uncounted)
+    return around_launch_cost(measured, old, new, ratios, _log_error(old, new, launches, resized))
+
+
+def _fixed_ns(measured_ns: Floats, rates: Rates) -> Floats:
+    """The launch's fixed cost does not follow the clocks. A trace can show less than the usual one."""
+    return np.minimum(rates.timing["launch_ns"], _MAX_FIXED_SHARE * measured_ns)
+
+
+def around_launch_cost(
+    measured_ns: Floats, old: Rates, new: Rates, ratios: Floats, error: Floats | float
+) -> Rescaled:
+    """Apply the likely, low and high ratio to all but the fixed cost, and widen the interval."""
+    fixed_ns = _fixed_ns(measured_ns, old)
     fixed_ratio = new.timing["launch_ns"] / old.timing["launch_ns"]
-    likely_ns, low_ns, high_ns = fixed_ns * fixed_ratio + (measured - fixed_ns) * ratios
-    error = _log_error(old, new, launches, resized)
+    likely_ns, low_ns, high_ns = fixed_ns * fixed_ratio + (measured_ns - fixed_ns) * ratios
     return Rescaled(likely_ns, low_ns * np.exp(-error), high_ns * np.exp(error))
 
 
@@ -152,12 +162,16 @@ def _combined_parts_ns(rates: Rates, parts: _Parts, uncertain_factors: Floats | 
     return norm(rates.timing["dram_overlap"], sm_ns, parts.dram_ns)
 
 
-def _with_other_cache(work: Launches, old: Rates, new: Rates) -> Launches:
+def cache_ratio(dram_bytes: Floats, old: Rates, new: Rates) -> Floats:
     """A larger L2 absorbs more DRAM traffic, and the largest share of a small kernel's."""
     old_bytes, new_bytes = (r.timing["l2_kept_share"] * r.l2_bytes for r in (old, new))
     if np.isnan(old_bytes + new_bytes):
-        return work
-    factor = np.sqrt((work.dram_bytes + old_bytes) / (work.dram_bytes + new_bytes))
+        return np.ones_like(dram_bytes)
+    return np.sqrt((dram_bytes + old_bytes) / (dram_bytes + new_bytes))
+
+
+def _with_other_cache(work: Launches, old: Rates, new: Rates) -> Launches:
+    factor = cache_ratio(work.dram_bytes, old, new)
     return replace(
         work, dram_bytes=work.dram_bytes * factor, dram_write_bytes=work.dram_write_bytes * factor
     )
@@ -168,15 +182,15 @@ def _log_error(old: Rates, new: Rates, launches: Launches, resized: Launches) ->
     block_change = np.log(np.maximum(resized.threads_per_block, 1)) - np.log(
         np.maximum(launches.threads_per_block, 1)
     )
-    if old.device == new.device:
-        clock_change = max(
-            abs(np.log(new.core_speed / old.core_speed)),
-            abs(np.log(new.memory_speed / old.memory_speed)),
-        )
-        error = old.timing["clock_error"] * clock_change
-    else:
-        error = (old.timing["device_error"] + new.timing["device_error"]) / 2
-    return np.hypot(error, _BLOCK_ERROR * block_change)
+    return np.hypot(setting_error(old, new), _BLOCK_ERROR * block_change)
+
+
+def setting_error(old: Rates, new: Rates) -> float:
+    """The usual error, as a logarithm, of a move to other clocks or another device."""
+    if old.device != new.device:
+        return (old.timing["device_error"] + new.timing["device_error"]) / 2
+    speeds = (new.core_speed / old.core_speed, new.memory_speed / old.memory_speed)
+    return old.timing["clock_error"] * float(np.abs(np.log(speeds)).max())
 
 
 def _uncounted_ratios(
@@ -207,11 +221,8 @@ def _uncounted_ratios(
         bandwidth_ratio = np.nan_to_num(bandwidth_ratio, nan=old.memory_speed / new.memory_speed)
     compute = compute_ratio * old_sms / new_sms
     bandwidth = bandwidth_ratio * old_saturation / new_saturation
-    # Most code is bound by an SM's instructions and latencies, and not by its FP32 lanes.
-    issue_ratio = old.cycles_per_ns * old.sms * old_sms / (new.cycles_per_ns * new.sms * new_sms)
-    issue_ratio *= np.sqrt(_issue_width(old) / _issue_width(new))
     is_fp32 = precisions == "fp32"
-    on_sm = np.where(is_fp32, issue_ratio, compute)
+    on_sm = np.where(is_fp32, issue_ratio(old, new, launches), compute)
     weight = np.where(is_fp32, _MEMORY_WEIGHT, _TENSOR_MEMORY_WEIGHT) * old_saturation
     likely = weight * bandwidth + (1 - weight) * on_sm
     extremes = np.array([compute, bandwidth, on_sm])
@@ -229,6 +240,17 @@ def _uncounted_ratios(
     return roofline_weight * by_shapes + (1 - roofline_weight) * np.array(
         [likely, extremes.min(axis=0), extremes.max(axis=0)]
     )
+
+
+def issue_ratio(old: Rates, new: Rates, launches: Launches) -> Floats:
+    """Most code is bound by an SM's instructions and latencies, and not by its FP32 lanes."""
+    if old.device == new.device:  # Then an unknown SM count cancels out.
+        return np.full(len(launches), old.core_speed / new.core_speed)
+    before, after = (
+        r.cycles_per_ns * r.sms * _usable_shares(r, launches)[0] * np.sqrt(_issue_width(r))
+        for r in (old, new)
+    )
+    return before / after
 
 
 def _issue_width(rates: Rates) -> float:

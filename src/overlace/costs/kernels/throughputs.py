@@ -1,0 +1,85 @@
+"""Rescales a measured time by the shares of their peaks at which the GPU's units ran."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from overlace.costs.kernels.counts import Launches
+from overlace.costs.kernels.demands import norm
+from overlace.costs.kernels.rates import Rates, rates_at
+from overlace.costs.kernels.scaling import (
+    Rescaled,
+    Setting,
+    around_launch_cost,
+    cache_ratio,
+    issue_ratio,
+    setting_error,
+)
+from overlace.trace.arrays import Columns, Floats
+
+_OVERLAP = 3  # The order of the norm that joins DRAM's time and the chip's.
+_SPREAD = 0.3  # Of the chip's time, as a logarithm: DRAM's can hide much of it.
+_LEAST_CHIP_SHARE = 0.1
+_WIDENING = 1.4  # Of the interval, over that of a kernel with counts.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Throughputs(Columns):
+    """Measured shares of the peak, from 0 to 1, for each launch. NaN is unknown."""
+
+    dram: Floats
+    caches: Floats  # The busiest of L1, L2 and shared memory.
+    sm: Floats  # Its busiest part, which may be one of the next two.
+    fp64: Floats
+    tensor: Floats
+    atomics: Floats  # Of the busiest slice of L2, which more SMs do not speed up.
+
+    @property
+    def on_chip(self) -> Floats:
+        return np.fmax.reduce([self.caches, self.sm, self.fp64, self.tensor, self.atomics])
+
+    @property
+    def busiest(self) -> Floats:
+        return np.fmax(self.dram, self.on_chip)
+
+
+def rescaled_by_throughputs(
+    measured_ns: Floats, launches: Launches, used: Throughputs, *, before: Setting, after: Setting
+) -> Rescaled:
+    """DRAM's time follows the bandwidth, and all the rest follows the SMs."""
+    old, new = rates_at(*before), rates_at(*after)
+    dram = np.minimum(used.dram / old.timing["dram_efficiency"], 1)
+    chip = np.fmax((1 - dram**_OVERLAP) ** (1 / _OVERLAP), used.on_chip).clip(_LEAST_CHIP_SHARE)
+    on_sm = np.fmax(chip * issue_ratio(old, new, launches), _pipes(used, old, new)) / chip
+    dram_after = dram * _dram_ratio(measured_ns, used, old, new)
+    ratios = np.array(
+        [
+            norm(_OVERLAP, dram_after, part * on_sm) / norm(_OVERLAP, dram, part)
+            for part in chip * np.exp([[0], [-_SPREAD], [_SPREAD]])
+        ]
+    )
+    ratios = np.array([ratios[0], ratios.min(axis=0), ratios.max(axis=0)])
+    return around_launch_cost(measured_ns, old, new, ratios, _WIDENING * setting_error(old, new))
+
+
+def least_ns(measured_ns: Floats, used: Throughputs, *, before: Setting, after: Setting) -> Floats:
+    """The time that the busiest unit needs at its new peak. NaN where none is known."""
+    old, new = rates_at(*before), rates_at(*after)
+    shares = [used.dram * _dram_ratio(measured_ns, used, old, new), _pipes(used, old, new)]
+    if old.device == new.device:  # Another chip's caches and issue slots are built otherwise.
+        shares.append(used.on_chip * old.core_speed / new.core_speed)
+    return measured_ns * np.fmax.reduce(shares)
+
+
+def _pipes(used: Throughputs, old: Rates, new: Rates) -> Floats:
+    """The new time of the units that do not follow the SM count, over the measured time."""
+    fp64, tensor = (old.peak_flops_per_ns(p) / new.peak_flops_per_ns(p) for p in ("fp64", "fp16"))
+    atomics = old.l2_cycles_per_ns / new.l2_cycles_per_ns
+    return np.fmax.reduce([used.fp64 * fp64, used.tensor * tensor, used.atomics * atomics])
+
+
+def _dram_ratio(measured_ns: Floats, used: Throughputs, old: Rates, new: Rates) -> Floats:
+    if old.device == new.device:  # Then a bandwidth that is unknown cancels out.
+        return np.full_like(measured_ns, old.memory_speed / new.memory_speed)
+    traffic = cache_ratio(used.dram * measured_ns * old.peak_bytes_per_ns, old, new)
+    return traffic * old.peak_bytes_per_ns / new.peak_bytes_per_ns
