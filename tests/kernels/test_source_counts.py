@@ -5,6 +5,7 @@ import pytest
 
 import overlace
 from overlace import OverlaceError
+from overlace.backends import nvcc
 from overlace.costs.ptx.counts import SourceOptions, count_source
 from overlace.formats.base import Source
 from overlace.hardware.catalog import find_device
@@ -28,10 +29,14 @@ def saved_source(tmp_path):
     return save
 
 
-def count(path, **given):
+def count_all(path, **given):
     usual = {"grid": (1000, 1, 1), "block": (128, 1, 1), "shared_bytes": None, "entry": None}
     options = SourceOptions(**usual | {"defines": [], "arguments": {}, "trips": {}} | given)
-    (kernel,) = count_source(Source(path), find_device("a100"), options)
+    return count_source(Source(path), find_device("a100"), options)
+
+
+def count(path, **given):
+    (kernel,) = count_all(path, **given)
     return kernel
 
 
@@ -114,10 +119,78 @@ def test_a_template_is_instantiated_by_name(saved_source):
     assert count(path, entry="k<double>").columns["fp64_flops"] == pytest.approx(THREADS)
 
 
+TIES = {
+    f"{INDEX} if (i < n) x[i] = 1;": None,
+    f"{INDEX} for (; i < n; i += gridDim.x * blockDim.x) x[i] += 1;": None,
+    f"{INDEX} x[(blockIdx.y * blockDim.y + threadIdx.y) * n + i] = 1;": None,
+    "x[(size_t)blockIdx.x * blockDim.x + threadIdx.x] = 1;": None,
+    f"{INDEX} atomicAdd(x, x[i]);": None,
+    "x[blockIdx.x * 128 + threadIdx.x] = 1;": "an index",
+    "x[blockIdx.x * blockDim.x * 2 + threadIdx.x] = 1;": "an index",
+    "x[threadIdx.x] = 1;": "an index",
+    f"{INDEX} if (threadIdx.x == 0) x[i] = 1;": "an index",
+    f"{INDEX} x[i] = blockIdx.x;": "an index",
+    f"{INDEX} for (; i < n; i += gridDim.x * 128) x[i] += 1;": "an index",
+    "x[blockIdx.x] = 1;": "never reads threadIdx,",
+    "x[blockIdx.y * blockDim.y + threadIdx.y] += 1;": "never reads threadIdx.x",
+    f"{INDEX} x[i] = __shfl_down_sync(~0u, x[i], 1);": "warp",
+    f"{INDEX} x[i] = 1; __syncthreads(); x[i] += x[i ^ 64];": "barrier",
+    f"{INDEX} __shared__ volatile float s[128]; s[threadIdx.x] = x[i];": "fixed size",
+    f"{INDEX} extern __shared__ float d[]; d[threadIdx.x] = x[i];": "dynamic",
+    f"{INDEX} x[i] = lane();": "not inlined",
+}
+
+
+def test_only_a_kernel_that_cannot_tell_its_block_is_free_to_change_it(saved_source):
+    path = saved_source(
+        "__device__ __noinline__ int lane() { return threadIdx.x; }"
+        + "".join(f"__global__ void k{at}(float* x, int n) {{ {c} }}" for at, c in enumerate(TIES))
+    )
+
+    for kernel, (code, reason) in zip(count_all(path, grid=None), TIES.items(), strict=True):
+        assert reason in (kernel.block_tie or "") if reason else kernel.block_tie is None, code
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "operations", "sectors"),
+    [("float", "x", 32, 1), ("int", "x", 1, 1), ("float", "x + i", 4, THREADS / 8)],
+)
+def test_atomics_on_one_address_take_turns(saved_source, kind, target, operations, sectors):
+    path = saved_source(
+        f"__global__ void k({kind}* x) {{ {INDEX} __syncthreads(); atomicAdd({target}, 1); }}"
+    )
+
+    counts = count(path).columns
+
+    assert counts["atomic_requests"] == counts["barriers"] == pytest.approx(THREADS / 32)
+    assert counts["atomic_sectors"] == pytest.approx(THREADS / 32 * operations)
+    assert counts["atomic_addresses"] == pytest.approx(sectors)
+
+
+def test_a_kernel_that_cannot_be_counted_does_not_lose_the_others(saved_source):
+    path = saved_source(f"""{SPARSE}
+        __global__ void __launch_bounds__(64) small(float* x) {{ x[threadIdx.x] = 1; }}
+        __global__ void fill(float* x) {{ {INDEX} x[i] = 1; }}""")
+
+    result = overlace.kernel(path, device="a100", grid=1000, block=128)
+
+    assert result.kernels["predicted_ns"].is_not_null().to_list() == [False, False, True]
+    assert "3 kernels: spmv, small, fill" in result.notes[0]
+
+
+def test_no_time_is_given_for_a_guessed_block_that_the_code_ties():
+    result = overlace.kernel(MATMUL, device="a100", grid="64x64")
+
+    assert result.kernels["predicted_ns"][0] is None
+    assert any("--block 16x16" in note for note in result.notes)
+
+
 @pytest.mark.parametrize(
     ("code", "flags", "message"),
     [
         ("__global__ void k() {\n  oops = 1; }", {}, r'kernel.cu\(2\): error: identifier "oops"'),
+        (SPARSE, {"defines": "A\nB"}, "does not suit -D"),
+        (SPARSE, {"include_dirs": "nowhere"}, "-I nowhere is not a folder"),
         (SPARSE, {"entry": "smpv"}, 'Did you mean "spmv"'),
         (SPARSE, {"args": {"n": 3}}, 'a number called "n"'),
         (SPARSE, {"trips": "3=0"}, "--trips"),
@@ -126,13 +199,16 @@ def test_a_template_is_instantiated_by_name(saved_source):
         ("__device__ int one() { return 1; }", {}, "no __global__ function"),
     ],
 )
-def test_bad_source_or_flags_name_the_cause(saved_source, code, flags, message):
+def test_bad_source_or_flags_name_the_cause(saved_source, monkeypatch, code, flags, message):
+    monkeypatch.setattr(nvcc, "find_nvcc", lambda: None)  # It is slow to say the same.
+
     with pytest.raises(OverlaceError, match=message):
         overlace.kernel(saved_source(code), device="a100", **flags)
 
 
-def test_without_nvrtc_the_error_names_the_extra(monkeypatch):
+def test_without_a_compiler_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
+    monkeypatch.setattr(nvcc, "find_nvcc", lambda: None)
 
     with pytest.raises(OverlaceError, match=r"pip install 'overlace\[cuda\]'"):
         overlace.kernel(MATMUL, device="a100")

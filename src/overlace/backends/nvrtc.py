@@ -53,9 +53,14 @@ def nvrtc_version() -> tuple[int, int]:
     return _nvrtc().nvrtcVersion()[1:]
 
 
-def nearest_architecture(compute_capability: tuple[int, int] | None) -> str:
-    """For code that is only read: the newest that is no newer than the GPU, or else the oldest."""
-    known = _checked(_nvrtc().nvrtcGetSupportedArchs())
+def nearest_architecture(
+    compute_capability: tuple[int, int] | None, known: Sequence[int] = ()
+) -> str:
+    """For code that is only read: the newest that is no newer than the GPU, or else the oldest.
+
+    `known` are those of another compiler than NVRTC.
+    """
+    known = known or _checked(_nvrtc().nvrtcGetSupportedArchs())
     major, minor = compute_capability or (0, 0)
     return f"sm_{max((a for a in known if a <= 10 * major + minor), default=min(known))}"
 
@@ -84,6 +89,7 @@ def compile_cuda(
     architecture: str,
     *,
     defines: Sequence[str] = (),
+    include_dirs: Sequence[Path] = (),
     instances: Sequence[str] = (),
     is_relocatable: bool = False,
     what: str | None = None,
@@ -99,7 +105,10 @@ def compile_cuda(
         *(["--relocatable-device-code=true"] if is_relocatable else []),
         # A cached result has no register counts in its log.
         *(["--no-cache"] if nvrtc_version() >= _FIRST_WITH_CACHE else []),
-        *(f"--include-path={folder}" for folder in (path.absolute().parent, *folders)),
+        *(
+            f"--include-path={folder}"
+            for folder in (path.absolute().parent, *include_dirs, *folders)
+        ),
         *(f"--define-macro={define}" for define in defines),
     ]
     program = _checked(nvrtc.nvrtcCreateProgram(text.encode(), path.name.encode(), 0, [], []))
@@ -117,7 +126,7 @@ def compile_cuda(
         return Compiled(
             ptx=_text(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
             cubin=_bytes(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
-            kernels=_kernels(log),
+            kernels=kernels_in_log(log),
             symbols={
                 name: _checked(nvrtc.nvrtcGetLoweredName(program, name.encode())).decode()
                 for name in instances
@@ -216,11 +225,11 @@ def _refusal(what: str, text: str, log: str, folders: list[Path]) -> OverlaceErr
             return UnavailableError(
                 missing_extra(f"CUDA's header {missing[1]} is not installed", extra)
             )
-    lines = [line for line in log.splitlines() if line.strip()][:_MAX_MESSAGE_LINES]
+    hints = []
     if log.startswith("Command-line error"):
-        return OverlaceError(f"NVRTC refuses a definition for {what}. {lines[0]}")
+        return OverlaceError(f"NVRTC refuses a definition for {what}. {log.splitlines()[0]}")
     if re.search(r"#\s*include\s*.(cub/cub\.cuh|cub/device/|thrust/)", text):
-        lines.append(
+        hints.append(
             "NVRTC cannot compile Thrust's and CUB's host code. Include only the headers that the "
             "kernels use, such as <cub/block/block_reduce.cuh>."
         )
@@ -229,14 +238,19 @@ def _refusal(what: str, text: str, log: str, folders: list[Path]) -> OverlaceErr
         or re.search(r"\bmain\s*\(", text)
         or missing
     ):
-        lines.append(
+        hints.append(
             "NVRTC compiles device code only, without the system's headers. Put host code and "
             "its #include lines between #ifndef __CUDACC_RTC__ and #endif."
         )
-    return CompileError("\n".join([f"{what} does not compile:", *lines]))
+    return compile_error(what, log, hints)
 
 
-def _kernels(log: str) -> list[CompiledKernel]:
+def compile_error(what: str, log: str, hints: Sequence[str] = ()) -> CompileError:
+    lines = [line for line in log.splitlines() if line.strip()][:_MAX_MESSAGE_LINES]
+    return CompileError("\n".join([f"{what} does not compile:", *lines, *hints]))
+
+
+def kernels_in_log(log: str) -> list[CompiledKernel]:
     def figure(report: str, pattern: str) -> int:
         return int(match[1]) if (match := re.search(pattern, report)) else 0
 

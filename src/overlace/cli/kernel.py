@@ -16,7 +16,7 @@ def command(
         typer.Argument(
             metavar="SOURCE",
             help="Nsight Compute's CSV or report, the CSV of nvprof --metrics, a workload file, "
-            "or CUDA source.",
+            "CUDA source or PTX.",
         ),
     ],
     device: Annotated[
@@ -48,6 +48,10 @@ def command(
     define: Annotated[
         list[str] | None, option("NAME[=V]", "CUDA: a macro. Repeatable.", "--define", "-D")
     ] = None,
+    include_dir: Annotated[
+        list[str] | None,
+        option("DIR", "CUDA: a folder of headers. Repeatable.", "--include-dir", "-I"),
+    ] = None,
     shared_bytes: Annotated[
         int | None, option("N", "CUDA: dynamic shared memory per block.")
     ] = None,
@@ -68,6 +72,7 @@ def command(
             args=arg,
             trips=trips,
             defines=define,
+            include_dirs=include_dir,
             shared_bytes=shared_bytes,
             html=html,
         )

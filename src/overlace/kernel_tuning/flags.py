@@ -1,8 +1,10 @@
 """Reads `kernel`'s flags, as the command line spells them or as Python values."""
 
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from overlace.costs.ptx.counts import SourceOptions
@@ -10,6 +12,7 @@ from overlace.errors import OverlaceError
 
 Shape = int | str | Sequence[int]
 Assignments = Mapping[Any, Any] | Sequence[str | int] | str | int
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _MAX_THREADS = 2**47
 
@@ -22,6 +25,7 @@ def source_options(
     defines: Assignments | None,
     args: Assignments | None,
     trips: Assignments | None,
+    include_dirs: Folders | None = None,
 ) -> SourceOptions:
     if shared_bytes is not None and shared_bytes < 0:
         raise OverlaceError(f"--shared-bytes is {shared_bytes}. Give a size of zero or more.")
@@ -30,7 +34,8 @@ def source_options(
         block=_sides(block, "--block"),
         shared_bytes=shared_bytes,
         entry=entry,
-        defines=_as_texts(defines),
+        defines=_macros(defines),
+        include_dirs=_folders(include_dirs),
         arguments=dict(
             _assignment(text, "--arg", "NAME=N, as in n=1000000") for text in _as_texts(args)
         ),
@@ -59,6 +64,23 @@ def _as_texts(given: Assignments | None) -> list[str]:
     if isinstance(given, Mapping):
         return [f"{name}={value}" for name, value in given.items()]
     return [str(item) for item in ([given] if isinstance(given, str | int) else given or ())]
+
+
+def _macros(given: Assignments | None) -> list[str]:
+    macros = _as_texts(given)
+    for macro in macros:
+        if not re.fullmatch(r"[A-Za-z_]\w*(\([\w\s,.]*\))?(=[^\r\n\0]*)?", macro):
+            raise OverlaceError(f'"{macro}" does not suit -D. Give NAME or NAME=VALUE.')
+    return macros
+
+
+def _folders(given: Folders | None) -> list[Path]:
+    listed = [given] if isinstance(given, str | os.PathLike) else given or ()
+    folders = [Path(folder).expanduser() for folder in listed]
+    for folder in folders:
+        if not folder.is_dir():
+            raise OverlaceError(f"-I {folder} is not a folder. Give one that holds headers.")
+    return folders
 
 
 def _trip_counts(given: Assignments | None) -> dict[int | None, int]:

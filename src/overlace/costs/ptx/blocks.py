@@ -1,14 +1,19 @@
 """Splits a kernel's PTX into basic blocks, and finds its loops."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _STATEMENT = re.compile(r"(?:@(!?)(%?\w+)\s+)?([a-z][\w.:]*)\s*(.*)", re.DOTALL)
 _OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,\s]+")
 _TOKEN = re.compile(r"^\s*\.loc\s[^\n]*|(?<![$\w])[$\w]++:(?!:)|[@.\w][^;]*;", re.MULTILINE)
+_FUNCTION = re.compile(r"\.(entry|func)\s+(?:\([^)]*\)\s*)?([\w$]+)([^{;]*)\{")
+_PARAMETER = re.compile(r"\.param\b[^,]*?\.([bsuf]\d+)\b[^,)]*\s([A-Za-z_$][\w$]*)")
 _LOCATION = re.compile(r"\b(?:loc|inlined_at)\s+(\d+) (\d+) (\d+)")
+
+Dim3 = tuple[int, int, int]
 
 
 class SourceLocation(NamedTuple):
@@ -41,36 +46,77 @@ class PtxKernel:
     parameters: dict[str, str]  # Each one's type, such as "u64", in order.
     blocks: list[BasicBlock]
     max_threads: int | None  # From __launch_bounds__.
+    required_block: Dim3 | None
     uses_dynamic_shared: bool
+    callees_know_block: bool  # It calls a function that may read threadIdx or shared memory.
+    file: str | None  # Where it is defined.
+    line: int
+    instructions: list[Instruction]
+    operands: frozenset[str]
 
 
-def parse_kernel(ptx: str, symbol: str, file_name: str) -> PtxKernel:
+def parse_kernels(ptx: str, symbols: Iterable[str], *, has_source: bool) -> dict[str, PtxKernel]:
+    """Without a source, lines are those of the PTX."""
+    files = dict(re.findall(r'\.file\s+(\d+)\s+"(.*)"', ptx)) if has_source else {}
     ptx = re.sub(r"//.*", "", ptx)
-    head, _, rest = ptx.partition(f".entry {symbol}(")[2].partition("\n{")
-    body = re.split(r"\n\}\s*(?=\n\.|\n\s*\.file|\Z)", rest)[0]
-    files = re.findall(r'\.file\s+(\d+) "(.*)"', ptx)
-    source_file = next((number for number, name in files if name.endswith(file_name)), "1")
-    bounds = re.search(r"\.(?:max|req)ntid (\d+)(?:, (\d+), (\d+))?", head)
-    x, y, z = (int(side or 1) for side in bounds.groups()) if bounds else (0, 0, 0)
-    dynamic = re.findall(r"\.extern \.shared .* ([\w$]+)\[\]", ptx)
-    blocks = _basic_blocks(body, source_file)
-    _find_loops(blocks)
-    return PtxKernel(
-        parameters={
-            name: kind
-            for kind, name in re.findall(r"\.([bsuf]\d+)\b[^,]*?\s([\w$]+_param_\d+)", head)
-        },
-        blocks=blocks,
-        max_threads=x * y * z or None,
-        uses_dynamic_shared=any(re.search(rf"[\s\[]{re.escape(n)}[;+\]]", body) for n in dynamic),
+    dynamic = set(re.findall(r"\.extern\s+\.shared .* ([\w$]+)\[\]", ptx))
+    functions = {match[2]: match for match in _FUNCTION.finditer(ptx)}
+    callees = "".join(_body(match) for match in functions.values() if match[1] == "func")
+    # Those defined elsewhere may do anything, but for CUDA's own, such as vprintf.
+    knows_block = re.search(r"%n?(tid|ctaid)|%lane|\.shared|\.sync", callees) or re.search(
+        r"\.extern\s+\.func\s+(?:\([^)]*\)\s*)?_Z", ptx
     )
+    kernels = {}
+    for symbol in symbols:
+        head, body = functions[symbol][3], _body(functions[symbol])
+        defined = _LOCATION.search(body) if files else None
+        first_line = 0 if defined else ptx.count("\n", 0, functions[symbol].end()) + 1
+        blocks = _basic_blocks(body, defined[1] if defined else None, first_line)
+        _find_loops(blocks)
+        in_order = sorted(blocks, key=lambda block: block.rank)
+        instructions = [instruction for block in in_order for instruction in block.instructions]
+        bounds, required = _sides(head, "maxntid"), _sides(head, "reqntid")
+        kernels[symbol] = PtxKernel(
+            parameters={name: kind for kind, name in _PARAMETER.findall(head)},
+            blocks=blocks,
+            max_threads=math.prod(bounds) if bounds else None,
+            required_block=required,
+            uses_dynamic_shared=not dynamic.isdisjoint(re.findall(r"[\w$]+", body)),
+            callees_know_block=bool(knows_block)
+            and any(i.operation == "call" for i in instructions),
+            file=files.get(defined[1]) if defined else None,
+            line=int(defined[2]) if defined else first_line,
+            instructions=instructions,
+            operands=frozenset(operand for i in instructions for operand in i.operands),
+        )
+    return kernels
 
 
-def _basic_blocks(body: str, source_file: str) -> list[BasicBlock]:
-    blocks, location = [BasicBlock()], SourceLocation(0, 0)
+def _body(function: re.Match[str]) -> str:
+    depth = 1
+    for brace in re.compile(r"[{}]").finditer(function.string, function.end()):
+        depth += 1 if brace[0] == "{" else -1
+        if not depth:
+            return function.string[function.end() : brace.start()]
+    return ""
+
+
+def _sides(head: str, directive: str) -> Dim3 | None:
+    if not (listed := re.search(rf"\.{directive}\s+(\d+(?:\s*,\s*\d+)*)", head)):
+        return None
+    x, y, z = (*map(int, listed[1].split(",")), 1, 1)[:3]
+    return x, y, z
+
+
+def _basic_blocks(body: str, source_file: str | None, first_line: int) -> list[BasicBlock]:
+    blocks, location, position = [BasicBlock()], SourceLocation(first_line, 0), 0
     starts: dict[str, int] = {}
-    jumps: dict[int, Instruction] = {}
-    for token in map(str.strip, _TOKEN.findall(body)):
+    jumps: dict[int, tuple[Instruction, int | None]] = {}
+    for match in _TOKEN.finditer(body):
+        token = match[0].strip()
+        if source_file is None:
+            location = SourceLocation(location.line + body.count("\n", position, match.end()), 0)
+            position = match.end()
         if token.startswith(".loc") and not token.startswith(".local"):
             in_source = [
                 (int(n), int(c)) for file, n, c in _LOCATION.findall(token) if file == source_file
@@ -91,14 +137,17 @@ def _basic_blocks(body: str, source_file: str) -> list[BasicBlock]:
             )
             blocks[-1].instructions.append(instruction)
             if operation in ("bra", "ret", "exit", "trap"):
-                jumps[len(blocks) - 1] = instruction
+                # Inline assembly repeats its labels, so a jump back takes the latest.
+                label = instruction.operands[0] if operation == "bra" else ""
+                jumps[len(blocks) - 1] = instruction, starts.get(label)
                 blocks.append(BasicBlock())
     end = len(blocks) - 1
     for index, block in enumerate(blocks[:-1]):
-        if (jump := jumps.get(index)) is None:
+        if index not in jumps:
             block.successors = (index + 1,)
             continue
-        target = starts[jump.operands[0]] if jump.operation == "bra" else end
+        jump, behind = jumps[index]
+        target = behind or (starts.get(jump.operands[0], end) if jump.operation == "bra" else end)
         block.branch = jump if jump.guard else None
         block.successors = (target, index + 1) if jump.guard else (target,)
     return blocks

@@ -11,6 +11,7 @@ from overlace.trace.arrays import Flags, Ints
 
 WARP = 32
 SECTOR_BYTES = 32
+ATOMICS = ("atom", "red")
 _BANKS, _BANK_BYTES = 32, 4
 
 _APPROXIMATED = ("sin", "cos", "ex2", "lg2", "tanh", "rsqrt", "rcp", "sqrt", "div")
@@ -35,6 +36,8 @@ def instruction_cost(instruction: Instruction) -> dict[str, float]:
         return {}
     if operation in ("mma", "wgmma") or (operation == "wmma" and "mma" in modifiers):
         return _tensor_cost(instruction)
+    if operation in ("bar", "barrier") and "warp" not in modifiers:
+        return {"warp_instructions": 1, "barriers": 1}
     if not is_float:
         if operation in ("div", "rem"):
             steps = _INTEGER_DIVISION * max(bits_of(kind) // 32, 1)
@@ -81,6 +84,18 @@ def distinct_in_warps(units: Ints, active: Flags) -> Ints:
     """A row for each warp: the distinct sectors or words that its active threads touch, or -1."""
     ordered = np.sort(np.where(active, units, -1).reshape(-1, WARP), axis=1)
     return np.where(np.diff(ordered, axis=1, prepend=-1) != 0, ordered, -1)
+
+
+def atomic_operations(instruction: Instruction, address: Ints, active: Flags) -> Ints:
+    """For each warp, its operations on sectors. Threads with the same address take turns."""
+    addresses = (distinct_in_warps(address, active) >= 0).sum(axis=1)
+    sectors = (distinct_in_warps(address // SECTOR_BYTES, active) >= 0).sum(axis=1)
+    turns = -(-active.reshape(-1, WARP).sum(axis=1) // np.maximum(addresses, 1))
+    # The assembler combines a warp's integer updates of one address into one.
+    is_combined = not {"cas", "exch"} & {*instruction.modifiers} and not any(
+        "f" in kind for kind in types_of(instruction)
+    )
+    return np.where(is_combined & (addresses == 1), 1, sectors * turns)
 
 
 def shared_transactions(address: Ints, active: Flags, size_bytes: int) -> Ints:

@@ -1,24 +1,26 @@
-"""Launch shapes and counts from CUDA source, and what had to be assumed for them."""
+"""Launch shapes and counts from CUDA source or PTX."""
 
 import math
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import pycxxfilt
-
-from overlace.backends.nvrtc import Compiled, CompiledKernel, compile_cuda, nearest_architecture
-from overlace.costs.ptx.blocks import PtxKernel, SourceLocation, parse_kernel
-from overlace.costs.ptx.values import DATA, Unknown
-from overlace.costs.ptx.walk import Dim3, WalkResult, walk
+from overlace.backends.nvrtc import CompiledKernel
+from overlace.costs.ptx import signatures
+from overlace.costs.ptx.blocks import Dim3, PtxKernel, SourceLocation, parse_kernels
+from overlace.costs.ptx.compiling import PTX_TARGET, Compiler
+from overlace.costs.ptx.notes import assumptions, merged, reasons_for_no_time
+from overlace.costs.ptx.ties import block_tie
+from overlace.costs.ptx.values import STRUCTURE, Unknown
+from overlace.costs.ptx.walk import WalkResult, walk
 from overlace.errors import OverlaceError, suggestion
 from overlace.formats.base import Source
 from overlace.hardware.device import Device
-from overlace.trace.frameworks.names import function_name
 
 _USUAL_BLOCK = 256
-_STRUCTURE: Unknown = frozenset({"a structure"})  # Passed by value. --arg cannot set it.
+_MAX_STEPS, _MAX_STEPS_OF_FILE = 500_000, 5_000_000  # The first takes a few seconds.
 _TRAFFIC = (
     "Counts come from the PTX of a sample of blocks. Assumed: L1 serves a block's repeated reads, "
     "each byte that the kernel touches crosses DRAM once, and pointers do not overlap."
@@ -34,159 +36,160 @@ class SourceOptions:
     defines: Sequence[str]
     arguments: Mapping[str, int]
     trips: Mapping[int | None, int]  # By line. None: for every other loop that needs it.
+    include_dirs: Sequence[Path] = ()
+    # Copies made with `replace` share it, so that another launch of the file compiles nothing.
+    compilers: dict[object, Compiler] = field(default_factory=dict, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SourceKernel:
     name: str
     columns: dict[str, float]  # For `Launches.of`.
-    notes: list[str]
+    notes: list[str]  # About the whole file, the same for each of its kernels.
+    block_tie: str | None  # Why the block's shape cannot change. None: it can.
+
+
+@dataclass(slots=True, kw_only=True)
+class _Kernel:
+    compiled: CompiledKernel
+    ptx: PtxKernel
+    parameters: list[signatures.Parameter]
+    block: Dim3
+    tie: str | None
+    obstacle: str | None = None  # Why it is not counted.
+    walked: WalkResult | None = None
+    remarks: list[str] = field(default_factory=list)
 
 
 def is_cuda_source(source: Source) -> bool:
-    is_document = source.head.startswith(b"SQLite") or source.head_text.lstrip()[:1] in "{["
-    return source.path.suffix in (".cu", ".cuh") or (
-        not is_document and bool(re.search(r"\b__global__\s", source.head_text))
+    text = source.head_text
+    is_document = source.head.startswith(b"SQLite") or text.lstrip()[:1] in "{["
+    return source.path.suffix in (".cu", ".cuh", ".ptx") or (
+        not is_document and bool(re.search(r"\b__global__\s", text) or PTX_TARGET.search(text))
     )
 
 
 def count_source(source: Source, device: Device, options: SourceOptions) -> list[SourceKernel]:
-    with source.open() as file:
-        text = "\n".join(
-            re.split(r"\r\n?|\n", file.read().decode(source.encoding, errors="replace"))
+    path, text = source.path, _text_of(source)
+    compiler = Compiler(
+        path=path,
+        compute_capability=device.compute_capability,
+        entry=options.entry,
+        defines=options.defines,
+        include_dirs=options.include_dirs,
+    )
+    key = path, device.compute_capability, options.entry, *options.defines
+    compiler = options.compilers.setdefault(key, compiler)
+    compiled = compiler.compile(text)
+    chosen = signatures.chosen_kernels(compiled, options.entry, path)
+    is_ptx = bool(PTX_TARGET.search(text))
+    parsed = parse_kernels(compiled.ptx, [k.symbol for k in chosen], has_source=not is_ptx)
+    kernels = [_kernel(k, parsed[k.symbol], path, text, options) for k in chosen]
+    _check_flags(kernels, path, options)
+    max_steps = min(_MAX_STEPS, _MAX_STEPS_OF_FILE // len(kernels))
+    for kernel in kernels:
+        _follow(kernel, options, max_steps)
+    # --trips counts the source's trips, so the loops that it sets must not be unrolled.
+    looping = {k.compiled.symbol: k for k in kernels if k.walked and k.walked.unknown_loops}
+    if options.trips and looping and not is_ptx:
+        own = {symbol: k for symbol, k in looping.items() if _is_in(k.ptx, path)}
+        loops = {loop for k in own.values() if k.walked for loop in k.walked.unknown_loops}
+        rolled = compiler.compile(_without_unrolling(text, loops)).ptx if own else ""
+        for symbol, ptx in parse_kernels(rolled, own, has_source=True).items():
+            own[symbol].ptx = ptx
+            _follow(own[symbol], options, max_steps)
+        for symbol in looping.keys() - own.keys():
+            looping[symbol].remarks.append("in a header, --trips counts trips after unrolling.")
+    columns = [_columns(kernel, options) for kernel in kernels]
+    notes = list(_notes(kernels, path, options))
+    if any("warp_instructions" in counted for counted in columns):
+        notes.append(_TRAFFIC)
+    if compiler.note:
+        notes.append(compiler.note)
+    if compiler.architecture != device.architecture:
+        notes.append(
+            f"The code cannot be compiled for {device.name}, so registers and instructions are "
+            f"those of {compiler.architecture}."
         )
-    source_file = _SourceFile(source.path, nearest_architecture(device.compute_capability), options)
-    compiled = source_file.compile(text)
-    kernels = _chosen(compiled, source_file)
-    parameters = {
-        k.symbol: _parameters(text, k.symbol, source_file.parse(compiled, k)) for k in kernels
-    }
-    known = [
-        name for listed in parameters.values() for name, is_pointer in listed if not is_pointer
+    return [
+        SourceKernel(
+            name=signatures.demangled(k.compiled.symbol), columns=c, notes=notes, block_tie=k.tie
+        )
+        for k, c in zip(kernels, columns, strict=True)
     ]
-    for name in options.arguments.keys() - set(known):
-        raise OverlaceError(
-            f'No kernel in {source.path} has a number called "{name}" among its parameters.'
-            f"{suggestion(name, known)}"
-        )
-    counted = [_count(source_file, text, compiled, k, parameters[k.symbol]) for k in kernels]
-    if source_file.architecture != device.architecture:
-        counted[0].notes.append(
-            f"NVRTC cannot compile for {device.name}, so registers and instructions are those of "
-            f"{source_file.architecture}."
-        )
-    return counted
 
 
-@dataclass(frozen=True, slots=True)
-class _SourceFile:
-    path: Path
-    architecture: str
-    options: SourceOptions
-
-    def compile(self, text: str) -> Compiled:
-        entry = self.options.entry
-        instances = [entry] if entry and "<" in entry else []
-        defines = self.options.defines
-        return compile_cuda(
-            text, self.path, self.architecture, defines=defines, instances=instances
-        )
-
-    def parse(self, compiled: Compiled, kernel: CompiledKernel) -> PtxKernel:
-        return parse_kernel(compiled.ptx, kernel.symbol, self.path.name)
+def _text_of(source: Source) -> str:
+    with source.open() as file:
+        return re.sub(r"\r\n?", "\n", file.read().decode(source.encoding, errors="replace"))
 
 
-def _name(symbol: str) -> str:
-    return (pycxxfilt.demangle(symbol) if symbol.startswith("_Z") else None) or symbol
+def _is_in(ptx: PtxKernel, path: Path) -> bool:
+    return Path(ptx.file or path).name == path.name
 
 
-def _chosen(compiled: Compiled, source_file: _SourceFile) -> list[CompiledKernel]:
-    kernels = sorted(compiled.kernels, key=lambda k: compiled.ptx.find(f".entry {k.symbol}("))
-    if not kernels:
-        raise OverlaceError(
-            f"{source_file.path} has no __global__ function to compile. For a template, name an instance: "
-            "--entry 'scale<float>'."
-        )
-    if (entry := source_file.options.entry) is None:
-        return kernels
-    names = {k.symbol: function_name(_name(k.symbol)) for k in kernels}
-    symbol = compiled.symbols.get(entry, entry)
-    if chosen := [k for k in kernels if k.symbol == symbol or names[k.symbol] == entry]:
-        return chosen
-    raise OverlaceError(
-        f'{source_file.path} has no kernel "{entry}".{suggestion(entry, names.values())} '
-        f"It has: {', '.join(names.values())}."
+def _kernel(
+    compiled: CompiledKernel, ptx: PtxKernel, path: Path, text: str, options: SourceOptions
+) -> _Kernel:
+    if ptx.file and not _is_in(ptx, path) and Path(ptx.file).is_file():
+        text = _text_of(Source(Path(ptx.file)))
+    usual = ptx.required_block or (min(ptx.max_threads or _USUAL_BLOCK, _USUAL_BLOCK), 1, 1)
+    kernel = _Kernel(
+        compiled=compiled,
+        ptx=ptx,
+        parameters=signatures.parameters_of(compiled.symbol, ptx, text),
+        block=options.block or usual,
+        tie=block_tie(ptx, options.block),
     )
-
-
-def _parameters(text: str, symbol: str, kernel: PtxKernel) -> list[tuple[str, bool]]:
-    """Each parameter's name, and whether it is a pointer. PTX keeps neither."""
-    code = re.sub(r"//.*|(?s:/\*.*?\*/)", "", text)
-    function = re.escape(function_name(_name(symbol)).rpartition("::")[2])
-    for listed in re.findall(rf"__global__[^;{{]*?\b{function}\s*\(([^()]*)\)\s*\{{", code):
-        declared = re.sub(r"<[^<>]*>|=[^,]*", "", listed).split(",")
-        names = [re.search(r"\b(\w++)\s*+(?:\[.*\])?\s*$", declaration) for declaration in declared]
-        if len(declared) == len(kernel.parameters) and all(names):
-            return [
-                (n[1], "*" in declaration or "[" in declaration)
-                for n, declaration in zip(names, declared, strict=True)
-                if n
-            ]
-    kinds = kernel.parameters.values()
-    return [(f"arg{at}", kind in ("u64", "b64")) for at, kind in enumerate(kinds)]
-
-
-def _count(
-    source_file: _SourceFile,
-    text: str,
-    compiled: Compiled,
-    kernel: CompiledKernel,
-    parameters: list[tuple[str, bool]],
-) -> SourceKernel:
-    options, ptx, name = (
-        source_file.options,
-        source_file.parse(compiled, kernel),
-        _name(kernel.symbol),
-    )
-    label = function_name(name)
-    block = options.block or (min(ptx.max_threads or _USUAL_BLOCK, _USUAL_BLOCK), 1, 1)
-    threads = math.prod(block)
-    if ptx.max_threads and threads > ptx.max_threads:
-        raise OverlaceError(
-            f'Kernel "{label}" cannot have {threads:,} threads a block: the limit in its '
-            f"__launch_bounds__ is {ptx.max_threads:,}."
+    threads = math.prod(kernel.block)
+    if ptx.required_block and kernel.block != usual:
+        kernel.block, kernel.obstacle = usual, f"--block does not suit, as {kernel.tie}."
+    elif ptx.max_threads and threads > ptx.max_threads:
+        kernel.block = usual
+        kernel.obstacle = (
+            f"a block cannot have {threads:,} threads, as the limit in its __launch_bounds__ is "
+            f"{ptx.max_threads:,}."
         )
-    columns: dict[str, float] = {
-        "threads_per_block": threads,
-        "block_x": block[0],
-        "block_y": block[1],
-        "registers": kernel.registers,
-        "shared_bytes": kernel.static_shared_bytes + (options.shared_bytes or 0),
-    }
-    notes = list(_launch_notes(label, kernel, ptx, options, threads))
-    if options.grid is None:
-        return SourceKernel(name=name, columns=columns, notes=notes)
-    arguments = {
-        parameter: None if is_pointer else options.arguments.get(spelled, frozenset({spelled}))
-        for parameter, (spelled, is_pointer) in zip(ptx.parameters, parameters, strict=True)
-    } | {parameter: _STRUCTURE for parameter, kind in ptx.parameters.items() if kind == "b8"}
+    elif not (options.block or ptx.required_block) and (kernel.tie or "%tid.y" in ptx.operands):
+        example = "16x16" if "%tid.y" in ptx.operands else threads
+        kernel.obstacle = (
+            f"a time needs the launch's own block. Give --block, as in --block {example}."
+        )
+    return kernel
+
+
+def _check_flags(kernels: list[_Kernel], path: Path, options: SourceOptions) -> None:
+    known = dict.fromkeys(p.name for k in kernels for p in k.parameters if not p.is_pointer)
+    for name in options.arguments.keys() - known.keys():
+        raise OverlaceError(
+            f'No kernel in {path} has a number called "{name}" among its parameters.'
+            f"{suggestion(name, known)} The numbers are: {', '.join(known) or 'none'}."
+        )
+    if options.block and all(kernel.obstacle for kernel in kernels):
+        name = signatures.function_of(kernels[0].compiled.symbol)
+        raise OverlaceError(f'Kernel "{name}": {kernels[0].obstacle}')
+
+
+def _follow(kernel: _Kernel, options: SourceOptions, max_steps: int) -> None:
+    if options.grid is None or kernel.obstacle:
+        return
+    arguments: dict[str, int | Unknown | None] = {}
+    for (symbol, kind), (name, is_pointer) in zip(
+        kernel.ptx.parameters.items(), kernel.parameters, strict=True
+    ):
+        unknown = frozenset({name}) if is_pointer is False else None
+        given = None if is_pointer else options.arguments.get(name, unknown)
+        arguments[symbol] = STRUCTURE if kind == "b8" else given
 
     def trips_at(line: int) -> int:
         return options.trips.get(line, options.trips.get(None, 1))
 
-    walked = walk(ptx, options.grid, block, arguments, trips_at)
-    if (
-        walked.unknown_loops and options.trips
-    ):  # --trips counts the source's trips, before unrolling.
-        ptx = source_file.parse(
-            source_file.compile(_without_unrolling(text, walked.unknown_loops)), kernel
-        )
-        walked = walk(ptx, options.grid, block, arguments, trips_at)
-    reasons = list(_reasons_for_no_time(label, walked, options))
-    counts = {} if reasons else walked.counts or {}
-    notes += reasons or _assumptions(label, walked, options)
-    columns |= {"blocks": math.prod(options.grid), **counts}
-    return SourceKernel(name=name, columns=columns, notes=notes)
+    try:
+        kernel.walked = walk(kernel.ptx, options.grid, kernel.block, arguments, trips_at, max_steps)
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        # PTX grows with each release, and one strange instruction must not lose the other kernels.
+        kernel.walked = None
+        kernel.obstacle = f"no time, as the PTX cannot be followed ({error}). Use Nsight Compute."
 
 
 def _without_unrolling(text: str, loops: Iterable[SourceLocation]) -> str:
@@ -199,63 +202,54 @@ def _without_unrolling(text: str, loops: Iterable[SourceLocation]) -> str:
     return "\n".join(lines)
 
 
-def _launch_notes(
-    label: str, kernel: CompiledKernel, ptx: PtxKernel, options: SourceOptions, threads: int
-) -> Iterator[str]:
+def _columns(kernel: _Kernel, options: SourceOptions) -> dict[str, float]:
+    dynamic_bytes = options.shared_bytes or 0
+    columns: dict[str, float] = {
+        "threads_per_block": math.prod(kernel.block),
+        "block_x": kernel.block[0],
+        "block_y": kernel.block[1],
+        "registers": kernel.compiled.registers,
+        "shared_bytes": kernel.compiled.static_shared_bytes + dynamic_bytes,
+    }
+    if options.grid:
+        columns["blocks"] = math.prod(options.grid)
+    if kernel.walked and not any(reasons_for_no_time(kernel.walked, options.trips)):
+        columns |= kernel.walked.counts or {}
+    return columns
+
+
+def _notes(kernels: list[_Kernel], path: Path, options: SourceOptions) -> Iterator[str]:
+    if len(kernels) > 1:
+        example = shlex.quote(signatures.instance_of(kernels[0].compiled.symbol))
+        alike = " All get the same launch, which may not be their own." if options.grid else ""
+        yield (
+            f"{path.name} has {len(kernels):,} kernels: "
+            f"{signatures.listing([kernel.compiled for kernel in kernels])}.{alike} "
+            f"Choose one, as in --entry {example}."
+        )
     if options.grid is None:
         yield "A time needs the launch's size. Give --grid, as in --grid 4096 or --grid 64x64."
-    if options.block is None:
-        yield f"Assumed {threads} threads a block. Give --block, as in --block 128 or --block 16x16."
-    if ptx.uses_dynamic_shared and options.shared_bytes is None:
-        yield f"{label} uses dynamic shared memory, taken as empty. Give --shared-bytes."
-    if kernel.spilled_bytes:
-        yield f"{label} spills {kernel.spilled_bytes:,} bytes a thread, whose traffic is not counted."
-
-
-def _flags_for(unknown: Unknown) -> str:
-    return " ".join(f"--arg {name}=N" for name in sorted(unknown - DATA - _STRUCTURE))
-
-
-def _reasons_for_no_time(label: str, walked: WalkResult, options: SourceOptions) -> Iterator[str]:
-    by_line = {location.line: unknown for location, unknown in sorted(walked.unknown_loops.items())}
-    for line, unknown in by_line.items():
-        if line not in options.trips and None not in options.trips:
-            instead = "" if unknown & (DATA | _STRUCTURE) else f"{_flags_for(unknown)} or "
-            yield (
-                f"{label} has no time yet: its loop in line {line} depends on "
-                f"{' and '.join(sorted(unknown))}. Give {instead}--trips {line}=N."
-            )
-    if walked.counts is None:
+    if options.block is None and not all(kernel.ptx.required_block for kernel in kernels):
         yield (
-            f"{label} has no time: its loops run too long to follow, and show no pattern. Try a "
-            "smaller case, or count it with Nsight Compute."
+            f"Without --block, a block is assumed to have {_USUAL_BLOCK} threads, or as many as "
+            "its __launch_bounds__ allow."
         )
+    yield from merged(
+        (signatures.function_of(kernel.compiled.symbol), remark)
+        for kernel in kernels
+        for remark in _remarks(kernel, options)
+    )
 
 
-def _assumptions(label: str, walked: WalkResult, options: SourceOptions) -> list[str]:
-    notes = [_TRAFFIC]
-    if lines := sorted(walked.guessed_branches):
-        unknown = frozenset().union(*walked.guessed_branches.values())
-        flags = f" Give {_flags_for(unknown)} to settle that." if _flags_for(unknown) else ""
-        notes.append(
-            f"In {label}, every thread is assumed to take the longer branch at line "
-            f"{', '.join(map(str, lines))}, which depends on {' and '.join(sorted(unknown))}.{flags}"
+def _remarks(kernel: _Kernel, options: SourceOptions) -> Iterator[str]:
+    if kernel.obstacle:
+        yield kernel.obstacle
+    if walked := kernel.walked:
+        yield from [*reasons_for_no_time(walked, options.trips)] or assumptions(
+            walked, options.trips
         )
-    if walked.unknown_addresses >= DATA:
-        notes.append(
-            f"In {label}, addresses that depend on data are assumed to miss every cache, one sector "
-            "for each thread, and to have no bank conflicts."
-        )
-    if walked.unknown_addresses - DATA:
-        flags = _flags_for(walked.unknown_addresses)
-        remedy = f" Give {flags} to have their addresses worked out." if flags else ""
-        notes.append(
-            f"In {label}, some accesses are assumed to be coalesced and never repeated.{remedy}"
-        )
-    if walked.has_calls:
-        notes.append(f"{label} calls functions that were not inlined. Their work is not counted.")
-    loop_lines = {location.line for location in walked.unknown_loops}
-    if unused := sorted(n for n in options.trips if n is not None and n not in loop_lines):
-        listed = ", ".join(map(str, unused))
-        notes.append(f"In {label}, no loop in line {listed} needs --trips, so it is not used.")
-    return notes
+    yield from kernel.remarks
+    if kernel.ptx.uses_dynamic_shared and options.shared_bytes is None:
+        yield "dynamic shared memory is taken as empty. Give --shared-bytes."
+    if spilled := kernel.compiled.spilled_bytes:
+        yield f"a thread spills {spilled:,} bytes, whose traffic is not counted."

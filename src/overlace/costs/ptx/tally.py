@@ -7,9 +7,11 @@ import numpy as np
 
 from overlace.costs.ptx.blocks import Instruction
 from overlace.costs.ptx.costs import (
+    ATOMICS,
     SECTOR_BYTES,
     WARP,
     access_bytes,
+    atomic_operations,
     distinct_in_warps,
     shared_transactions,
 )
@@ -23,7 +25,9 @@ _ZERO_UNLESS_SEEN = (
     *("warp_instructions", "tensor_instructions", "load_requests", "store_requests"),
     *("fp32_instructions", "fp64_instructions", "integer_instructions", "special_instructions"),
     *("fp16_flops", "fp32_flops", "fp64_flops", "tensor_flops", "shared_transactions", "l1_bytes"),
+    *("atomic_requests", "atomic_sectors", "shared_atomics", "barriers"),
 )
+_ONCE_FOR_A_WARP = ("warp", "tensor", "barriers")
 
 # A count's name, or for traffic past the L1 cache "read" or "write" and the buffer's number.
 Key = str | tuple[str, int]
@@ -37,13 +41,14 @@ class Tally:
         self._weights, self._blocks = warp_weights, warp_blocks
         self._block_weights = np.bincount(warp_blocks, warp_weights) / np.bincount(warp_blocks)
         self._cached: set[int] = set()  # Sectors that a block has read, with the block's number.
+        self._atomic_sectors: set[int] | None = set()  # None: they depend on data.
         self._extents: dict[Key, tuple[int, int]] = {}
 
     def add_instructions(self, cost: dict[str, float], active: Flags) -> None:
         lanes = active.reshape(-1, WARP).sum(axis=1)
         warps, threads = float((lanes > 0) @ self._weights), float(lanes @ self._weights)
         for name, count in cost.items():
-            self.totals[name] += count * (warps if name.startswith(("warp", "tensor")) else threads)
+            self.totals[name] += count * (warps if name.startswith(_ONCE_FOR_A_WARP) else threads)
         self.totals["thread_instructions"] += cost.get("warp_instructions", 0) * threads
 
     def add_shared_access(self, instruction: Instruction, address: Value, active: Flags) -> None:
@@ -52,6 +57,21 @@ class Tally:
             address = np.arange(len(active)) * size_bytes
         transactions = shared_transactions(address, active, size_bytes)
         self.totals["shared_transactions"] += float(transactions @ self._weights)
+        if instruction.operation in ATOMICS:
+            self.totals["shared_atomics"] += float((transactions > 0) @ self._weights)
+
+    def add_global_atomic(self, instruction: Instruction, address: Value, active: Flags) -> None:
+        lanes = active.reshape(-1, WARP).sum(axis=1)
+        self.totals["atomic_requests"] += float((lanes > 0) @ self._weights)
+        if isinstance(address, frozenset):
+            self._atomic_sectors = None
+            self.totals["atomic_sectors"] += float(lanes @ self._weights)
+            return
+        address = np.broadcast_to(address, active.shape)
+        operations = atomic_operations(instruction, address, active)
+        self.totals["atomic_sectors"] += float(operations @ self._weights)
+        if self._atomic_sectors is not None:
+            self._atomic_sectors.update((address[active] // SECTOR_BYTES).tolist())
 
     def add_global_access(self, instruction: Instruction, address: Value, active: Flags) -> None:
         size_bytes = access_bytes(instruction)
@@ -87,6 +107,15 @@ class Tally:
         blocks = np.fromiter(missed, np.int64, len(missed)) % (1 << _BLOCK_BITS)
         return SECTOR_BYTES * float(self._block_weights[blocks].sum())
 
+    def _atomic_addresses(self) -> float:
+        """The sectors of each buffer, from the lowest that the sample touched to the highest."""
+        if not self._atomic_sectors:
+            return math.nan
+        sectors = np.fromiter(self._atomic_sectors, np.int64)
+        buffers = np.round(sectors * SECTOR_BYTES / 2**BUFFER_BITS)
+        extent = sum(np.ptp(sectors[buffers == buffer]) + 1 for buffer in np.unique(buffers))
+        return min(float(extent), self.totals["atomic_sectors"])
+
     def counts(self) -> dict[str, float]:
         """For `Launches.of`. DRAM traffic is at most the extent of each buffer that was touched."""
         l2_bytes, dram_bytes = {"read": 0.0, "write": 0.0}, {"read": 0.0, "write": 0.0}
@@ -98,6 +127,7 @@ class Tally:
         lanes = WARP * self.totals["warp_instructions"]
         return {name: self.totals[name] for name in _ZERO_UNLESS_SEEN} | {
             "active_lane_share": self.totals["thread_instructions"] / max(lanes, 1),
+            "atomic_addresses": self._atomic_addresses(),
             "l2_bytes": sum(l2_bytes.values()),
             "l2_write_bytes": l2_bytes["write"],
             "dram_bytes": sum(dram_bytes.values()),

@@ -12,6 +12,7 @@ from overlace.trace.arrays import Ints
 Unknown = frozenset[str]
 Value = Ints | Unknown
 DATA: Unknown = frozenset({"data"})
+STRUCTURE: Unknown = frozenset({"a structure"})  # Passed by value. --arg cannot set it.
 
 _TYPE = re.compile(r"(bf|tf|[bsuf])(\d+)(x2)?|pred")
 _COMPARISONS: dict[str, Callable[[Ints, Ints], object]] = {
@@ -32,8 +33,8 @@ _ARITHMETIC: dict[str, Callable[..., Ints]] = {
     **dict.fromkeys(("mov", "cvt", "cvta"), lambda a: a),
     "add": np.add,
     "sub": np.subtract,
-    "mul": np.multiply,
-    "mad": lambda a, b, c: a * b + c,
+    **dict.fromkeys(("mul", "mul24"), np.multiply),
+    **dict.fromkeys(("mad", "mad24"), lambda a, b, c: a * b + c),
     "div": _quotient,
     "rem": lambda a, b: a - b * _quotient(a, b),
     "min": np.minimum,

@@ -12,19 +12,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from overlace.costs.ptx.blocks import BasicBlock, Instruction, PtxKernel, SourceLocation
-from overlace.costs.ptx.costs import WARP, access_bytes, instruction_cost
+from overlace.costs.ptx.blocks import BasicBlock, Dim3, Instruction, PtxKernel, SourceLocation
+from overlace.costs.ptx.costs import ATOMICS, WARP, access_bytes, instruction_cost
 from overlace.costs.ptx.loops import WINDOW, LoopVisit, Snapshot, skip, windows_to_skip
 from overlace.costs.ptx.tally import BUFFER_BITS, Tally
 from overlace.costs.ptx.values import DATA, Unknown, Value, evaluate, is_integer_arithmetic
 from overlace.trace.arrays import Flags, Floats, Ints
 
-Dim3 = tuple[int, int, int]
-
 _SAMPLED_THREADS, _MIN_BLOCKS, _MAX_BLOCKS = 1536, 3, 16
-_MAX_STEPS, _STEPS_PER_BLOCK = 500_000, 20  # An instruction is one step. Together, a few seconds.
+_STEPS_PER_BLOCK = 20  # An instruction is one step.
 _ACCESSES = ("ld", "ldu", "st", "atom", "red", "ldmatrix", "wmma", "cp")
 _SHARED_VARIABLE = 1 << 24  # Addresses in shared memory are 32 bits wide.
+# Where a generic pointer lies when it points into shared or local memory: below every buffer.
+_WINDOWS = {"shared": -2 << BUFFER_BITS, "local": -4 << BUFFER_BITS}
 
 
 @dataclass(slots=True)
@@ -43,10 +43,11 @@ def walk(
     block: Dim3,
     arguments: Mapping[str, int | Unknown | None],
     trips_at: Callable[[int], int],
+    max_steps: int,
 ) -> WalkResult:
     """`arguments` has None for a pointer. `trips_at(line)` stands in for an unknown trip count."""
     with np.errstate(over="ignore"):
-        return _Walk(kernel, grid, block, arguments, trips_at).run()
+        return _Walk(kernel, grid, block, arguments, trips_at).run(max_steps)
 
 
 class _Walk:
@@ -72,9 +73,9 @@ class _Walk:
         self.visits: dict[int, dict[int, LoopVisit]] = {}  # By loop, then by exit block.
         self.costs = [_cost(block) for block in self.blocks]
 
-    def run(self) -> WalkResult:
+    def run(self, max_steps: int) -> WalkResult:
         steps = 0
-        while self.waiting and steps < _MAX_STEPS:
+        while self.waiting and steps < max_steps:
             index = min(self.waiting, key=lambda index: self.blocks[index].rank)
             block, active = self.blocks[index], self.waiting.pop(index)
             self.tally.add_instructions(self.costs[index], active)
@@ -156,11 +157,16 @@ class _Walk:
         operation, operands = instruction.operation, instruction.operands
         if instruction.guard and not isinstance(guard := self._guard(instruction), frozenset):
             active = active & guard
+        if operation == "brx":
+            raise ValueError(f"line {instruction.location.line} jumps through a table")
         self.result.has_calls |= operation == "call"
         value: Value = DATA
         if is_integer_arithmetic(instruction):
             inputs = [self._value(operand) for operand in operands[1:]]
             value = evaluate(instruction, inputs)
+            if operation == "cvta" and not isinstance(value, frozenset):
+                window = _WINDOWS.get(instruction.modifiers[0])
+                value = value % 2**32 + window if window else value
             if operation == "setp":
                 self.gaps.pop(operands[0], None)
                 if not isinstance(inputs[0], frozenset) and not isinstance(inputs[1], frozenset):
@@ -171,7 +177,7 @@ class _Walk:
             value = self.arguments.get(operands[1].strip("[]").partition("+")[0], DATA)
         elif any(operand.startswith("[") for operand in operands):
             self._access(instruction, active)
-        if operands and operands[0][0] in "%{" and operation != "bar":
+        if operands and operands[0][0] in "%{" and operation not in ("bar", "barrier"):
             for register in re.findall(r"%\w+", operands[0]):
                 old = self.registers.get(register, DATA)
                 if isinstance(value, frozenset) or isinstance(old, frozenset):
@@ -195,10 +201,17 @@ class _Walk:
             address = address + int(offset or 0) + lane * access_bytes(instruction)
         else:
             address = address + int(offset or 0)
+        if not isinstance(address, frozenset) and active.any():
+            first = np.broadcast_to(address, active.shape)[active.argmax()]
+            modifiers += tuple(space for space, at in _WINDOWS.items() if 0 <= first - at < 2**32)
+        if "local" in modifiers:
+            return
         if "shared" in modifiers:
             self.tally.add_shared_access(instruction, address, active)
         if "global" in modifiers or "shared" not in modifiers:
             self.tally.add_global_access(instruction, address, active)
+            if operation in ATOMICS:
+                self.tally.add_global_atomic(instruction, address, active)
 
     def _value(self, operand: str) -> Value:
         if operand not in self.registers:
