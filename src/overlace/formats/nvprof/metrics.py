@@ -53,6 +53,8 @@ def _launches_and_metrics(table: Table) -> pl.DataFrame:
     else:
         metrics = [title for title in titles if title not in _NOT_METRICS]
         launches, cells = counters.cells_of_columns(table, "kernel", metrics)
+    level = pl.col("text").str.replace(r"^(?:Idle|Low|Mid|High|Max) \((\d+)\)$", "${1}")
+    cells = cells.with_columns(level)  # A utilisation, out of ten.
     described = launches.select(
         pl.col("kernel").str.replace(r" \[\d+\]$", "").alias(":kernel"),
         table.text("device").alias(":device"),

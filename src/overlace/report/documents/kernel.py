@@ -5,6 +5,8 @@ from functools import partial
 
 import polars as pl
 
+from overlace.costs.ptx.signatures import instance_of
+from overlace.kernel_tuning.remedies import NAMES
 from overlace.kernel_tuning.result import KernelReport
 from overlace.report.document import (
     Block,
@@ -22,34 +24,16 @@ from overlace.report.document import (
     View,
     as_limited,
 )
+from overlace.report.documents.kernel_facts import best_shape, cause, facts
 from overlace.report.html import charts
 from overlace.report.words import shortened, with_interval
 from overlace.trace.frameworks.names import kernel_label
-from overlace.units import (
-    SECOND,
-    counted,
-    format_bytes,
-    format_flops,
-    format_ns,
-    format_ratio,
-    format_share,
-)
+from overlace.units import SECOND, format_ns, format_ratio, format_share
 
 _LONGEST_LABEL = 60
-_NOTABLE_SHARE = 0.02
-_RESOURCES = {
-    "issue": "issue slots",
-    "fp32": "FP32",
-    "fp64": "FP64",
-    "special": "special functions",
-    "tensor": "tensor cores",
-    "shared": "shared memory",
-    "l1": "L1",
-    "l2": "L2",
-    "dram": "DRAM",
-    "link": "the link's rate",
-    "link_latency": "the link's latency",
-}
+_MOST_SHAPES = 3  # Of one kernel, that get a row each.
+_UNLIKE = 1.5  # A gap of this ratio between launches' times parts them.
+_EXPLAINED_ON_A_PAGE = 10
 _OCCUPANCY_LIMITS = {
     "warps": "warp slots",
     "blocks": "block slots",
@@ -61,8 +45,8 @@ def document(result: KernelReport) -> Document:
     subtitles = [result.origin, result.device]
     if result.clock_mhz:
         clocks_mhz = filter(None, (result.clock_mhz, result.memory_clock_mhz))
-        subtitles.append(f"{':'.join(f'{mhz:g}' for mhz in clocks_mhz)} MHz")
-    kernels = _median_launches(result.kernels)
+        subtitles.append(f"{':'.join(f'{mhz:.0f}' for mhz in clocks_mhz)} MHz")
+    kernels = _for_display(_typical_launches(result.kernels), result)
     return Document(
         command="kernel",
         title=result.source,
@@ -74,81 +58,124 @@ def document(result: KernelReport) -> Document:
     )
 
 
-def _median_launches(launches: pl.DataFrame) -> pl.DataFrame:
-    """One row for each name and shape, those with the most time in all first."""
-    time_ns = pl.coalesce("measured_ns", "predicted_ns", 0).cast(pl.Float64)
-    kind = ("name", "blocks", "threads_per_block")
-    is_partial = pl.col("is_partial").fill_null(False)
-    # Without all counts, there is no ground for an interval or a power.
-    is_whole = ~is_partial & pl.col("predicted_ns").is_not_null()
+def _typical_launches(launches: pl.DataFrame) -> pl.DataFrame:
+    """One real launch for each kind, those with the most time in all first. Nothing is averaged."""
+    time_ns, shape = pl.col("sum_ns") / pl.col("count"), ("name", "blocks", "threads_per_block")
+    is_unlike = (time_ns > _UNLIKE * time_ns.shift()).fill_null(False)
+    # A kernel that runs at many sizes would crowd out the rest, so its limiter parts it instead.
+    has_many = pl.struct(*shape, "band").n_unique().over("name") > _MOST_SHAPES
+    is_pooled = has_many & pl.col("measured_bound").is_not_null()
+    own = pl.format("{} {}", pl.col("blocks").fill_null(0), "band")
+    kind = ("name", "threads_per_block", "kind")
     return (
-        launches.sort("predicted_ns", "measured_ns", maintain_order=True)
+        launches.with_columns(one_ns=pl.coalesce("measured_ns", "predicted_ns", 0).cast(pl.Float64))
+        .sort("one_ns", maintain_order=True)
+        .with_columns(sum_ns=pl.col("one_ns") * pl.col("count"))
+        .with_columns(band=is_unlike.cum_sum().over(shape))
+        .with_columns(kind=pl.when(is_pooled).then("measured_bound").otherwise(own))
         .with_columns(
-            count=pl.col("count").sum().over(kind),
-            sum_ns=(time_ns * pl.col("count")).sum().over(kind),
+            pl.col("count", "sum_ns").sum().over(kind),
+            shortest_ns=pl.col("measured_ns").min().over(kind),
+            longest_ns=pl.col("measured_ns").max().over(kind),
         )
         .filter((pl.int_range(pl.len()) == pl.len() // 2).over(kind))
         .sort("sum_ns", descending=True, maintain_order=True)
-        .with_columns(
-            pl.when(is_whole).then(pl.col("low_ns", "high_ns", "power_w")),
-            label=pl.col("name").replace({n: kernel_label(n) for n in launches["name"].unique()}),
-            runs=pl.when(pl.col("count").max() > 1).then("count"),
-            counts=pl.when(is_partial).then(pl.lit("partial")),
-            bound_by=pl.col("bound").replace(_RESOURCES),
-            limited_by=pl.when(pl.col("occupancy") < 1).then(
-                pl.col("occupancy_limit").replace(_OCCUPANCY_LIMITS)
-            ),
-            better_block=pl.when(pl.col("best_block_ns").is_not_null()).then("best_block"),
-        )
     )
+
+
+def _for_display(kernels: pl.DataFrame, result: KernelReport) -> pl.DataFrame:
+    is_partial = pl.col("is_partial").fill_null(False)
+    # Without all counts, there is no ground for an interval or a power.
+    is_whole = ~is_partial & pl.col("predicted_ns").is_not_null()
+    is_changed = pl.lit(result.what_if is not None)
+    time_ns = pl.when(is_changed).then("predicted_ns").otherwise("measured_ns")
+    time_ns = time_ns.fill_null(pl.when(is_whole).then("predicted_ns"))
+    # Where the file holds a time, the model's stands beside it only if it can be believed.
+    is_shown = is_changed | pl.col("measured_ns").is_null() | (pl.col("basis") == "shapes")
+    is_shown |= is_whole & (pl.col("basis") == "counts") & pl.col("measured_bound").is_null()
+    is_counted = pl.col("measured_dram_bytes").is_null()
+    first_finding = pl.col("findings").list.first().struct
+    has_runs = pl.col("count").max() > 1
+    return kernels.with_columns(
+        pl.when(is_whole).then(pl.col("low_ns", "high_ns", "power_w")),
+        label=pl.col("name").replace(_labels(kernels["name"].unique().to_list())),
+        is_changed=is_changed,
+        time_ns=time_ns,
+        shown_ns=pl.when(is_shown).then("predicted_ns"),
+        flops_per_s=pl.when(is_counted).then("flops").otherwise("measured_flops")
+        * SECOND
+        / time_ns,
+        bytes_per_s=pl.coalesce("measured_dram_bytes", "dram_bytes") * SECOND / time_ns,
+        runs=pl.when(has_runs).then("count"),
+        time_share=pl.when(pl.col("measured_ns").is_not_null()).then(
+            (pl.col("sum_ns") / pl.col("sum_ns").sum()).fill_nan(None)
+        ),
+        counts=pl.when(is_partial & is_shown).then(pl.lit("partial")),
+        bound_by=pl.coalesce("measured_bound", "bound").replace(NAMES),
+        fix=first_finding["kind"].str.replace_all("_", " "),
+        max_speedup=first_finding["max_speedup"],
+        shown_occupancy=pl.coalesce(pl.when(~is_changed).then("achieved_occupancy"), "occupancy"),
+        limited_by=pl.when(pl.col("occupancy") < 1).then(
+            pl.col("occupancy_limit").replace(_OCCUPANCY_LIMITS)
+        ),
+        better_block=pl.when(pl.col("best_block_ns").is_not_null()).then("best_block"),
+    )
+
+
+def _labels(names: list[str]) -> dict[str, str]:
+    """A template's instances are told apart by their arguments."""
+    labels = {name: kernel_label(name) for name in names}
+    is_shared = pl.Series(list(labels.values())).is_duplicated()
+    return labels | {
+        n: instance_of(n) for n, shared in zip(names, is_shared, strict=True) if shared
+    }
 
 
 def _blocks(result: KernelReport, kernels: pl.DataFrame) -> Iterator[Block]:
     yield Paragraph(_verdict(kernels), style="verdict", views=View.PAGE)
-    yield _overview(kernels)
+    yield _overview(kernels, is_source=result.origin == "CUDA source")
+    is_diagnosed = kernels["measured_bound"].count() > 0
     for place, row in enumerate(kernels.iter_rows(named=True)):
-        facts = {
-            "Time": _time(row),
-            "Bound by": _bound(row),
-            "Launch": _launch(row),
-            "Occupancy": _occupancy(row),
-            "Waves": _waves(row),
-            "Roofline": _roofline(row),
-            "Block size": _block_size(row),
-            "Power": f"{row['power_w']:.0f} W" if row["power_w"] else None,
-        }
-        # A page explains the kernel with the most time, and the first screen two.
-        yield Facts(facts, _label(row), views={0: View.ALL, 1: View.SCREENS}.get(place, View.FULL))
-    yield from (Gap(), Notes(result.notes))
+        # A diagnosis is long, so the first screen has one where it has two predictions.
+        views = View.FULL | (View.FIRST if place < (1 if is_diagnosed else 2) else View.FULL)
+        if place < (_EXPLAINED_ON_A_PAGE if is_diagnosed else 1):
+            views |= View.PAGE
+        yield Facts(facts(row, result.what_if), _label(row), views=views)
+    footnote = "--full explains every kernel." if is_diagnosed and kernels.height > 1 else ""
+    yield from (Gap(), Notes(result.notes), Paragraph(footnote, style="dim", views=View.FIRST))
     if result.ncu_command:
-        yield from (Gap(), Paragraph("To collect the counts:"))
-        yield Paragraph(result.ncu_command, style="command")
+        views = View.DETAILED if is_diagnosed else View.ALL
+        yield from (Gap(views=views), Paragraph("To collect the counts:", views=views))
+        yield Paragraph(result.ncu_command, style="command", views=views)
 
 
-def _overview(kernels: pl.DataFrame) -> Table:
-    caption = "The median launch of each name and shape."
+def _overview(kernels: pl.DataFrame, *, is_source: bool) -> Table:
+    caption = "The median launch of each kind. A gain is the most that the first fix could give."
     if kernels["counts"].count():
         caption += " With partial counts, a prediction is for the counted work alone."
+    resources: dict[str, Column | str] = {"registers": "registers", "shared_bytes": "shared bytes"}
     return Table(
         "Kernels",
         kernels,
         {
             "label": "Kernel",
             "runs": "runs",
-            "predicted_ns": "predicted",
-            "counts": "counts",
             "measured_ns": "measured",
+            "time_share": "share",
+            "shown_ns": "predicted",
+            "counts": "counts",
             "bound_by": "bound",
+            "max_speedup": Column("gain up to", lambda row: format_ratio(row["max_speedup"])),
             "blocks": "blocks",
-            "occupancy": "occupancy",
+            "shown_occupancy": "occupancy",
+            **(resources if is_source else {}),
         },
         {
+            "fix": "first fix",
             "limited_by": "occupancy limit",
             "threads_per_block": "threads",
             "waves": "waves",
-            "low_ns": "low",
-            "high_ns": "high",
-            "better_block": Column("better block", _best_shape),
+            "better_block": Column("better block", _better_block),
             "best_block_ns": "with it",
             "power_w": "power",
         },
@@ -159,13 +186,23 @@ def _overview(kernels: pl.DataFrame) -> Table:
     )
 
 
+def _better_block(row: Row) -> str:
+    return best_shape(row) + (", if the code allows" if row["block_tie"] else "")
+
+
 def _label(row: Row) -> str:
     return shortened(row["label"], _LONGEST_LABEL)
 
 
 def _verdict(kernels: pl.DataFrame) -> str:
     top = kernels.row(0, named=True)
-    if top["predicted_ns"] is None:
+    bound = cause(top["measured_bound"] or top["bound"])
+    bound = f", and is bound by {bound}." if bound else "."
+    if top["measured_ns"]:
+        verdict = f"{_label(top)} was measured at {format_ns(top['measured_ns'])}{bound}"
+    elif top["measured_bound"]:
+        verdict = f"{_label(top)} was not timed{bound}"
+    elif top["predicted_ns"] is None:
         verdict = f"No time is predicted for {_label(top)}: the notes say what is missing."
     elif top["is_partial"]:
         verdict = (
@@ -174,9 +211,7 @@ def _verdict(kernels: pl.DataFrame) -> str:
         )
     else:
         times = with_interval(top["predicted_ns"], top["low_ns"], top["high_ns"])
-        verdict = f"{_label(top)} is predicted to take {times}, and is bound by {top['bound_by']}."
-    if top["measured_ns"]:
-        verdict += f" It was measured at {format_ns(top['measured_ns'])}."
+        verdict = f"{_label(top)} is predicted to take {times}{bound}"
     if kernels.height > 1 and top["sum_ns"]:
         share = format_share(top["sum_ns"], float(kernels["sum_ns"].sum()))
         verdict += f" It is {share} of all kernel time."
@@ -184,127 +219,34 @@ def _verdict(kernels: pl.DataFrame) -> str:
 
 
 def _figures(top: Row) -> Iterator[Figure]:
-    if top["predicted_ns"] is not None:
-        aside = "counted work alone" if top["is_partial"] else ""
-        yield Figure("Predicted", format_ns(top["predicted_ns"]), aside)
-        yield Figure("Bound by", top["bound_by"], aside)
+    aside = "counted work alone" if top["counts"] else ""
     if top["measured_ns"]:
         yield Figure("Measured", format_ns(top["measured_ns"]))
-    if top["occupancy"] is not None:
+    if top["shown_ns"] is not None:
+        yield Figure("Predicted", format_ns(top["shown_ns"]), aside)
+    if top["bound_by"]:
+        yield Figure("Bound by", top["bound_by"], "" if top["measured_bound"] else aside)
+    if top["max_speedup"]:
+        yield Figure("Gain up to", format_ratio(top["max_speedup"]), top["fix"])
+    if top["shown_occupancy"] is not None:
         aside = f"limited by {top['limited_by']}" if top["limited_by"] else ""
-        yield Figure("Occupancy", f"{top['occupancy']:.0%}", aside)
+        yield Figure("Occupancy", f"{top['shown_occupancy']:.0%}", aside)
 
 
 def _charts(result: KernelReport, kernels: pl.DataFrame) -> list[Chart]:
-    top, per_s = kernels.row(0, named=True), SECOND / pl.col("predicted_ns")
-    points = kernels.filter(pl.col("counts").is_null()).select(
-        weight="sum_ns",
-        name="label",
-        flops_per_s=pl.col("flops") * per_s,
-        bytes_per_s=pl.col("dram_bytes") * per_s,
-    )
+    top = kernels.row(0, named=True)
+    points = kernels.select("flops_per_s", "bytes_per_s", weight="sum_ns", name="label")
     peaks = {name: peak for name, peak in result.peak_flops.items() if peak}
-    alone_ns = [
-        (_RESOURCES.get(name, name), round(share * top["predicted_ns"]))
-        for name, share in (top["shares"].items() if top["predicted_ns"] else ())
-        if share
-    ]
-    resource = "counted resource" if top["is_partial"] else "resource"
+    times = "measured" if top["measured_ns"] and not result.what_if else "predicted"
+    if top["throughputs"] and top["measured_ns"]:
+        shares, time_ns = top["throughputs"], top["measured_ns"]
+        caption = f"How long each unit was measured to be busy, of {format_ns(time_ns)}."
+    else:
+        shares, time_ns = top["shares"] or {}, top["predicted_ns"] or 0
+        resource = "counted resource" if top["is_partial"] else "resource"
+        caption = f"How long each {resource} alone would take, by the model."
+    alone_ns = [(NAMES.get(n, n), round(share * time_ns)) for n, share in shares.items() if share]
     return [
-        *charts.roofline(points, result.peak_bytes_per_s, peaks, "At the predicted times."),
-        *charts.bars(
-            f"What limits {_label(top)}", alone_ns, f"How long each {resource} alone would take."
-        ),
+        *charts.roofline(points, result.peak_bytes_per_s, peaks, f"At the {times} times."),
+        *charts.bars(f"What limits {_label(top)}", alone_ns, caption),
     ]
-
-
-def _time(row: Row) -> str:
-    parts = []
-    if row["is_partial"]:
-        parts.append(f"{format_ns(row['predicted_ns'])} for the counted work alone")
-    elif row["predicted_ns"] is not None:
-        parts.append(with_interval(row["predicted_ns"], row["low_ns"], row["high_ns"]))
-    if row["baseline_ns"] != row["predicted_ns"]:
-        parts.append(f"{format_ns(row['baseline_ns'])} with its own block size")
-    if row["measured_ns"] is not None:
-        parts.append(f"measured {format_ns(row['measured_ns'])}")
-    return "; ".join(parts)
-
-
-def _bound(row: Row) -> str | None:
-    if row["bound"] is None:
-        return None
-    shares = {name: share or 0 for name, share in row["shares"].items() if name != "latency"}
-    busy = ", ".join(
-        f"{_RESOURCES.get(name, name)} {shares[name]:.0%}"
-        for name in sorted(shares, key=lambda name: -shares[name])
-        if shares[name] >= _NOTABLE_SHARE
-    )
-    causes = {
-        "latency": "latency that its warps cannot hide",
-        "launch": "the fixed cost of a launch",
-    }
-    among = ", among what is counted" if row["is_partial"] else ""
-    cause = f"{causes.get(row['bound'], row['bound_by'])}{among}"
-    return f"{cause}. Busy: {busy}" if busy else cause
-
-
-def _launch(row: Row) -> str | None:
-    if row["threads_per_block"] is None:
-        return None
-    blocks = counted(row["blocks"], "block") if row["blocks"] else "blocks"
-    parts = [f"{blocks} of {counted(row['threads_per_block'], 'thread')}"]
-    if row["registers"]:
-        parts.append(counted(row["registers"], "register"))
-    if row["shared_bytes"]:
-        parts.append(f"{format_bytes(row['shared_bytes'])} shared")
-    return ", ".join(parts)
-
-
-def _occupancy(row: Row) -> str | None:
-    if row["occupancy"] is None:
-        return None
-    cause = f", limited by {row['limited_by']}" if row["limited_by"] else ""
-    return f"{row['occupancy']:.0%}: {counted(row['blocks_per_sm'], 'block')} on each SM{cause}"
-
-
-def _waves(row: Row) -> str | None:
-    if row["waves"] is None:
-        return None
-    if row["waves"] < 1:
-        return f"the grid fills {format_share(row['waves'], 1)} of one"
-    is_notable = (row["tail_share"] or 0) >= _NOTABLE_SHARE
-    tail = (
-        f"; the last, partial one wastes {row['tail_share']:.0%} of the time" if is_notable else ""
-    )
-    return f"{row['waves']:,.1f}{tail}"
-
-
-def _roofline(row: Row) -> str | None:
-    if row["is_partial"] or not row["roofline_ns"]:
-        return None
-    per_s = SECOND / row["predicted_ns"]
-    rates = [f"{format_bytes(row['dram_bytes'] * per_s)}/s"]
-    if row["flops"]:
-        rates.insert(0, format_flops(row["flops"] * per_s))
-    intensity = row["flops_per_byte"]
-    place = f", at {intensity:,.{0 if intensity > 100 else 2}f} FLOP a byte" if intensity else ""
-    share = format_share(row["roofline_ns"], row["predicted_ns"])
-    return f"{share} of the roof{place}: {', '.join(rates)}"
-
-
-def _block_size(row: Row) -> str | None:
-    if row["best_block_ns"] is not None:
-        gain = row["predicted_ns"] / row["best_block_ns"]
-        shape = f" as {_best_shape(row)}" if row["best_block_y"] > 1 else ""
-        after = format_ns(row["best_block_ns"])
-        return f"try {row['best_block']} threads{shape}: {after}, {format_ratio(gain)} as fast"
-    if row["predicted_ns"] is None or row["best_block"] is None or row["is_partial"]:
-        return None
-    return f"keep {row['best_block']}: no other gains more than the model's error"
-
-
-def _best_shape(row: Row) -> str:
-    if row["best_block_y"] > 1:
-        return f"{row['best_block_x']}x{row['best_block_y']}"
-    return str(row["best_block"])
