@@ -129,7 +129,7 @@ def test_counters_tell_how_far_a_hot_kernel_is_from_its_limit(trace_and_counters
 
     assert any("triad at its dram limit" in ceiling.title for ceiling in result.ceilings)
     tried = {entry.change: entry.speedup for entry in (*result.advice, *result.not_advised)}
-    assert tried["block=triad:512"] > 1
+    assert tried["block=triad:128"] > 1
     assert any("90% of kernel time" in note for note in result.notes)
 
 

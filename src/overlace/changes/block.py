@@ -52,8 +52,7 @@ class Block(PatternCountChange):
         for op in hottest_counted(program):
             gpu = program.gpus[program.op_gpu[op]]
             launch = launches_of(program, np.array([op]))
-            time_ns = program.ops.alone_ns[[op]].astype(np.float64)
-            advice = advise_block_size(gpu.device, launch, gpu.clocks, time_ns=time_ns)
+            advice = advise_block_size(gpu.device, launch, gpu.clocks)
             best = int(advice.threads_per_block[0])
             change = cls(escaped(kernel_label(program.op_names[program.ops.name[op]])), best)
             if advice.is_advised[0] and not change._refusal(program):

@@ -42,7 +42,8 @@ def block_advice(
     launches, threads = inputs.launches, inputs.launches.threads_per_block
     is_3d = (launches.block_x > 0) & (launches.block_x * launches.block_y.clip(1) < threads)
     is_open = np.isfinite(given_ns) & ~is_3d
-    may_tie = may_tie_its_block(launches)
+    lacks_size = inputs.rows["shared_bytes"].is_null().to_numpy()
+    may_tie = may_tie_its_block(launches) | (lacks_size & (launches.shared_transactions > 0))
     grids: list[str | None] = [None] * len(launches)
     if inputs.kind == "source":
         ties = "The code ties the block's shape: " + inputs.rows["block_tie"] + "."

@@ -107,9 +107,7 @@ def is_worth_trying(launches: Launches, x: Ints, y: Ints, ratio: Floats, least: 
 
 def may_tie_its_block(launches: Launches) -> Flags:
     """Whether a block's threads work together, which code often does for one shape only."""
-    return (
-        (launches.shared_bytes > 0) | (launches.shared_transactions > 0) | (launches.barriers > 0)
-    )
+    return (launches.shared_bytes > 0) | (launches.barriers > 0)
 
 
 def block_time_ratio(
