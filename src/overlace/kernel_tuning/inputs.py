@@ -23,11 +23,13 @@ from overlace.formats.recording.power_and_counters import recorded_counters
 from overlace.hardware.catalog import describe_device, find_device
 from overlace.hardware.counted import counted_devices
 from overlace.hardware.device import Device
-from overlace.trace.arrays import Floats, flags_at
+from overlace.trace.arrays import Flags, Floats, flags_at
 from overlace.trace.tables import Trace
 from overlace.units import US
 from overlace.workloads.file import WorkloadOp, is_workload, name_of, read_workload
 from overlace.workloads.times import counts_of
+
+_CLOCK_STEP = 0.08  # Measured clocks within this ratio's logarithm count as one setting.
 
 KernelSource = str | os.PathLike[str] | Trace | Mapping[str, Any]
 
@@ -63,9 +65,25 @@ class KernelInputs:
 
     def without_shaped(self) -> "KernelInputs":
         """The kernels whose time can only come from counts."""
-        kept = ~flags_at(np.array(list(self.shaped), dtype=np.int64), self.rows.height)
+        return self._only(~flags_at(np.array(list(self.shaped), dtype=np.int64), self.rows.height))
+
+    def by_clocks(self) -> list[tuple[Flags, "KernelInputs"]]:
+        """A report's launches need not all have run at one clock. The longest part is first."""
+        mhz = pl.col("clock_mhz")
+        step_of = ((mhz / mhz.median()).log() / _CLOCK_STEP).round().cast(pl.Int64, strict=False)
+        steps = self.rows.select(step_of.fill_null(0)).to_series()
+        if self.counters is None or steps.n_unique() == 1:
+            return [(np.ones(self.rows.height, dtype=bool), self)]
+        parts = []
+        for step in steps.unique().sort():
+            part = self._only(rows := (steps == step).to_numpy())
+            clocks = measured_clocks(self.setting[0], *_median_mhz(part.rows))
+            parts.append((rows, replace(part, clocks=clocks or self.clocks)))
+        return sorted(parts, key=lambda part: -np.nansum(part[1].measured_ns))
+
+    def _only(self, kept: Flags) -> "KernelInputs":
         rows, launches = self.rows.filter(kept), self.launches.take(kept)
-        return replace(self, rows=rows, launches=launches, shaped={})
+        return replace(self, rows=rows, launches=launches, shaped={}, counters=None)
 
 
 def read_inputs(
@@ -147,9 +165,14 @@ def _no_device_error(name: str) -> OverlaceError:
     )
 
 
+def _median_mhz(rows: pl.DataFrame) -> tuple[float | None, float | None]:
+    core_mhz, memory_mhz = rows.select("clock_mhz", "memory_clock_mhz").median().row(0)
+    return core_mhz, memory_mhz
+
+
 def _from_counters(counters: CounterFile, device: Device | None) -> KernelInputs:
     counts, _ = counts_from_metrics({c.name: c.to_numpy() for c in counters.metrics})
-    measured_mhz = counters.launches.select("clock_mhz", "memory_clock_mhz").median().row(0)
+    measured_mhz = _median_mhz(counters.launches)
     measured_on = counted_devices(measured_mhz, counters.attribute, **asdict(counters.device))
     notes = list(counters.notes)
     if not (counters.device.name or counters.device.compute_capability):

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from overlace.costs.kernels.block_size import may_tie_its_block
-from overlace.costs.kernels.clocks import Clocks
 from overlace.costs.kernels.counts import Launches
 from overlace.costs.kernels.metric_names import missing_counts
 from overlace.costs.kernels.metric_table import ncu_request
@@ -42,7 +41,7 @@ def ncu_command() -> str:
 
 
 def notes_on(
-    inputs: KernelInputs, kernels: pl.DataFrame, missing: list[str], clocks: Clocks | None
+    inputs: KernelInputs, kernels: pl.DataFrame, missing: list[str], *, is_changed: bool
 ) -> Iterator[str]:
     is_timed = kernels["predicted_ns"].is_not_null() | (kernels["blocks_per_sm"] == 0).fill_null(
         False
@@ -56,7 +55,7 @@ def notes_on(
     if inputs.measured_on:
         yield f"The counts and measured times come from another GPU: {inputs.measured_on.name}."
     is_wanted = inputs.launches.has_counts
-    if inputs.setting != (inputs.device, clocks):
+    if is_changed:
         is_wanted = is_wanted | np.isfinite(inputs.measured_ns)
     if (is_wanted & ~is_timed.to_numpy()).any():
         unknown = inputs.measured_on if missing_figures(inputs.setting[0]) else None

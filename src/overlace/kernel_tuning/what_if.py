@@ -16,27 +16,42 @@ from overlace.trace.arrays import Flags, Floats
 
 _SAME_SHARE = 0.25  # How far a modelled utilisation may be from the measured one.
 _ROUNDING = 0.02
+_CONTENDED_SHARE = 0.8  # Assumed of the one slice of L2 at which atomics queue.
 
 
 def throughputs_of(measured: pl.DataFrame) -> Throughputs:
-    def share(*names: str) -> Floats:
-        return np.fmax.reduce([_measured_share(measured, name) for name in names])
+    # Some units are measured over their active cycles only, but the totals are over the whole time.
+    most = np.maximum(_measured_share(measured, "compute"), _measured_share(measured, "memory"))
 
-    # "memory" is the busiest of DRAM and the caches.
-    in_caches = np.where(share("memory") > share("dram") + _ROUNDING, share("memory"), np.nan)
+    def share(*names: str) -> Floats:
+        found = np.fmax.reduce([_measured_share(measured, name) for name in names])
+        return np.minimum(found, np.nan_to_num(most, nan=1))
+
+    def unexplained(total: str, *parts: str) -> Floats:
+        """A total is its busiest part's share, and not every part has a name."""
+        return np.where(share(total) <= share(*parts) + _ROUNDING, np.nan, share(total))
+
     return Throughputs(
         dram=share("dram"),
-        caches=np.fmax(share("l1", "l2", "shared"), in_caches),
-        sm=share("compute", "issue", "fp32", "special"),
+        caches=np.fmax(
+            share("l1", "l2", "shared", "load_store"), unexplained("memory", "dram", "atomics")
+        ),
+        sm=np.fmax(
+            share("issue", "integer", "fp16", "fp32", "special"),
+            unexplained("compute", "fp64", "tensor"),
+        ),
         fp64=share("fp64"),
         tensor=share("tensor"),
-        atomics=share("atomics"),
+        atomics=np.where(_is_contended(measured), _CONTENDED_SHARE, share("atomics")),
     )
 
 
+def _is_contended(measured: pl.DataFrame) -> Flags:
+    """The measured share of atomics is a mean over L2's slices, which hides one busy slice."""
+    return measured["measured_bound"].eq_missing("atomics").to_numpy()
+
+
 def _measured_share(measured: pl.DataFrame, name: str) -> Floats:
-    if "throughputs" not in measured.columns:
-        return np.full(measured.height, np.nan)
     return measured["throughputs"].struct.field(name).cast(pl.Float64).to_numpy().clip(0, 1)
 
 
@@ -45,6 +60,8 @@ def agreement(model: KernelPredictions, measured_ns: Floats, measured: pl.DataFr
     agrees = (model.low_ns <= measured_ns) & (measured_ns <= model.high_ns)
     for resource, modelled in zip(RESOURCES, model.utilisation.T, strict=True):
         excess = modelled - _measured_share(measured, resource)
+        if resource == "atomics":
+            excess[_is_contended(measured)] = 0
         # A cache's measured throughput is that of its busiest part, of which the model knows one.
         agrees &= ~((excess if resource in ("l1", "l2") else abs(excess)) > _SAME_SHARE)
     return agrees
@@ -84,11 +101,11 @@ def with_block(
         device, given, threads, clocks, time_ns=time_ns, busiest_share=busiest_share
     )
     spread = rescaled_ns(time_ns, given, before=setting, after=setting, threads_per_block=threads)
-    # No count shows what a narrower or wider row of threads does to coalescing.
+    # No count shows what another width does to coalescing: a transpose can lose by a wider row.
     warp = device.limits.warp_size
-    widening = min(block[0], warp) / given.block_x.clip(1, warp)
-    widening = np.where((block[1] > 1) & (given.block_x > 0), widening, 1)
-    low = ratio * spread.low_ns / spread.likely_ns / np.maximum(widening, 1)
-    high = ratio * spread.high_ns / spread.likely_ns / np.minimum(widening, 1)
+    width = min(block[0], warp) / given.block_x.clip(1, warp)
+    doubt = np.where((block[1] > 1) & (given.block_x > 0), np.maximum(width, 1 / width), 1)
+    low = ratio * spread.low_ns / spread.likely_ns / doubt
+    high = ratio * spread.high_ns / spread.likely_ns * doubt
     low = np.maximum(low, least_time_ratio(device, given, clocks, time_ns, busiest_share))
     return Rescaled(time_ns * ratio, times.low_ns * low, times.high_ns * high)

@@ -20,6 +20,7 @@ from overlace.trace.arrays import Columns, Floats
 _OVERLAP = 3  # The order of the norm that joins DRAM's time and the chip's.
 _SPREAD = 0.3  # Of the chip's time, as a logarithm: DRAM's can hide much of it.
 _LEAST_CHIP_SHARE = 0.1
+_SATURATED = 0.9  # A pipe that is this busy leaves no time unexplained.
 _WIDENING = 1.4  # Of the interval, over that of a kernel with counts.
 
 
@@ -29,7 +30,7 @@ class Throughputs(Columns):
 
     dram: Floats
     caches: Floats  # The busiest of L1, L2 and shared memory.
-    sm: Floats  # Its busiest part, which may be one of the next two.
+    sm: Floats  # The busiest of its issue slots and its pipes, but for the next two.
     fp64: Floats
     tensor: Floats
     atomics: Floats  # Of the busiest slice of L2, which more SMs do not speed up.
@@ -46,11 +47,11 @@ class Throughputs(Columns):
 def rescaled_by_throughputs(
     measured_ns: Floats, launches: Launches, used: Throughputs, *, before: Setting, after: Setting
 ) -> Rescaled:
-    """DRAM's time follows the bandwidth, and all the rest follows the SMs."""
+    """DRAM's time follows the bandwidth, and the rest follows the SMs and their pipes."""
     old, new = rates_at(*before), rates_at(*after)
     dram = np.minimum(used.dram / old.timing["dram_efficiency"], 1)
     chip = np.fmax((1 - dram**_OVERLAP) ** (1 / _OVERLAP), used.on_chip).clip(_LEAST_CHIP_SHARE)
-    on_sm = np.fmax(chip * issue_ratio(old, new, launches), _pipes(used, old, new)) / chip
+    on_sm = _chip_ratio(chip, used, old, new, issue_ratio(old, new, launches))
     dram_after = dram * _dram_ratio(measured_ns, used, old, new)
     ratios = np.array(
         [
@@ -65,17 +66,29 @@ def rescaled_by_throughputs(
 def least_ns(measured_ns: Floats, used: Throughputs, *, before: Setting, after: Setting) -> Floats:
     """The time that the busiest unit needs at its new peak. NaN where none is known."""
     old, new = rates_at(*before), rates_at(*after)
-    shares = [used.dram * _dram_ratio(measured_ns, used, old, new), _pipes(used, old, new)]
+    shares = [used.dram * _dram_ratio(measured_ns, used, old, new), *_pipes(used, old, new)[1]]
     if old.device == new.device:  # Another chip's caches and issue slots are built otherwise.
         shares.append(used.on_chip * old.core_speed / new.core_speed)
     return measured_ns * np.fmax.reduce(shares)
 
 
-def _pipes(used: Throughputs, old: Rates, new: Rates) -> Floats:
-    """The new time of the units that do not follow the SM count, over the measured time."""
-    fp64, tensor = (old.peak_flops_per_ns(p) / new.peak_flops_per_ns(p) for p in ("fp64", "fp16"))
-    atomics = old.l2_cycles_per_ns / new.l2_cycles_per_ns
-    return np.fmax.reduce([used.fp64 * fp64, used.tensor * tensor, used.atomics * atomics])
+def _chip_ratio(chip: Floats, used: Throughputs, old: Rates, new: Rates, by_sms: Floats) -> Floats:
+    before, after = _pipes(used, old, new)
+    before, after = (
+        np.nan_to_num(before),
+        np.nan_to_num(np.where(np.isnan(after), before * by_sms, after)),
+    )
+    rest = np.fmax.reduce([chip - before.max(axis=0) / _SATURATED, used.caches, used.sm])
+    rest = rest.clip(_LEAST_CHIP_SHARE)
+    return norm(_OVERLAP, rest * by_sms, *after) / norm(_OVERLAP, rest, *before)
+
+
+def _pipes(used: Throughputs, old: Rates, new: Rates) -> tuple[Floats, Floats]:
+    """The old and new times, over the measured one, of units that do not follow the SM count."""
+    ratios = [old.peak_flops_per_ns(p) / new.peak_flops_per_ns(p) for p in ("fp64", "fp16")]
+    ratios.append(old.l2_cycles_per_ns / new.l2_cycles_per_ns)
+    shares = np.array([used.fp64, used.tensor, used.atomics])
+    return shares, shares * np.array(ratios)[:, None]
 
 
 def _dram_ratio(measured_ns: Floats, used: Throughputs, old: Rates, new: Rates) -> Floats:
