@@ -73,6 +73,7 @@ def with_estimated_counts(given: Launches, warp_size: int) -> Launches:
         load_requests=_first_known(given.load_requests, loads),
         store_requests=_first_known(given.store_requests, 0),
         shared_transactions=_first_known(given.shared_transactions, 0),
+        async_requests=_first_known(given.async_requests, 0),
         shared_conflicts=_first_known(given.shared_conflicts, 0),
         shared_atomics=_first_known(given.shared_atomics, 0),
         barriers=_first_known(given.barriers, 0),

@@ -31,6 +31,7 @@ class Launches(Columns):
     branch_instructions: Floats
     tensor_instructions: Floats
     load_requests: Floats  # From global and local memory.
+    async_requests: Floats  # Those of them that copy to shared memory, while the warp goes on.
     store_requests: Floats
     shared_transactions: Floats  # Loads and stores, each bank conflict counted again.
     shared_conflicts: Floats  # The transactions that bank conflicts add.

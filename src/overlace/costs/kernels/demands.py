@@ -11,6 +11,8 @@ from overlace.trace.arrays import Floats
 
 RESOURCES = ("issue", "fp32", "fp64", "special", "tensor", "shared", "l1", "l2", "dram", "atomics")
 _SECTORS_PER_LINE = 4
+_PLAIN_REGISTERS = 32
+_HIDDEN_ASYNC_SHARE = 0.75  # A pipeline of four stages waits for one of them.
 _TINY = 1e-9
 
 
@@ -135,8 +137,12 @@ def _shared_and_l1_cycles(rates: Rates, work: Launches) -> tuple[Floats, Floats]
 def _warp_ns(rates: Rates, work: Launches, warps: Floats) -> Floats:
     """How long one warp takes on an empty device."""
     timing = rates.timing
-    loads = work.load_requests / warps
-    waits = np.minimum(loads, 1) + np.maximum(loads - 1, 0) / timing["loads_in_flight"]
+    unawaited = np.minimum(work.async_requests, work.load_requests) * _HIDDEN_ASYNC_SHARE
+    loads = (work.load_requests - unawaited) / warps
+    # A compiler spends registers on independent work, which hides one warp's own latencies.
+    independent = np.maximum(work.registers / _PLAIN_REGISTERS, 1)
+    in_flight = timing["loads_in_flight"] * independent
+    waits = np.minimum(loads, 1) + np.maximum(loads - 1, 0) / in_flight
     l2_reads = work.l2_bytes - work.l2_write_bytes
     reads = np.maximum(work.l1_bytes - work.l2_write_bytes, l2_reads) + _TINY
     dram_share = np.minimum((work.dram_bytes - work.dram_write_bytes) / reads, 1)
@@ -146,9 +152,11 @@ def _warp_ns(rates: Rates, work: Launches, warps: Floats) -> Floats:
         1 - (1 - share) ** batch for share in (l2_reads / reads, dram_share)
     )
     cycles = (
-        work.warp_instructions / warps * timing["instruction_latency_cycles"]
+        work.warp_instructions
+        / warps
+        * (1 + (timing["instruction_latency_cycles"] - 1) / independent)
         + work.branch_instructions / warps * timing["branch_latency_cycles"]
-        + work.shared_transactions / warps * timing["shared_latency_cycles"]
+        + work.shared_transactions / warps * timing["shared_latency_cycles"] / independent
         + work.barriers / warps * timing["barrier_cycles"]
         + waits * (1 - reaches_l2) * timing["l1_latency_cycles"]
     )

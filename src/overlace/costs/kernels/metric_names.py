@@ -46,7 +46,9 @@ def counts_from_metrics(metrics: Mapping[str, Floats]) -> tuple[dict[str, Floats
         complete = [_sum(known, weights) for weights in sums if weights.keys() <= known.keys()]
         # A part of a sum, such as the reads without the writes, is better than nothing.
         partial = [
-            _partial_sum(known, weights) for weights in sums if weights.keys() & known.keys()
+            _partial_sum(known, weights)
+            for weights in sums
+            if weights.keys() & known.keys() and min(weights.values()) > 0
         ]
         if candidates := complete + _quotient(known, count) + partial:
             counts[count] = candidates[0]

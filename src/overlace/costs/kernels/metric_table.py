@@ -81,12 +81,19 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
             "inst_executed_global_stores",
         ),
     ),
+    "async_requests": _each("smsp__inst_executed_op_ldgsts.sum"),
     "shared_conflicts": _each("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum"),
     "l1_wavefronts": (
+        {
+            "l1tex__data_pipe_lsu_wavefronts.sum": 1,
+            "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum": -1,
+        },
         _in_l1("output_wavefronts", *_LOADS, *_STORES, *_ATOMICS),
         {"l1tex__t_output_wavefronts_pipe_lsu.sum": 1},
     ),
-    "l1_lines": _each("memory_l1_tag_requests_global", "memory_l1_sectors_global"),
+    "l1_lines": _each(
+        "memory_l1_tag_requests_global", "memory_l1_sectors_global", "memory_l1_transactions_global"
+    ),
     "l2_requests": _each("lts__t_requests.sum"),
     "atomic_requests": (
         _in_l1("requests", *_ATOMICS),
@@ -194,6 +201,7 @@ WORKLOAD_METRICS = {
     "load_requests": ("inst_executed_global_loads", 1),
     "store_requests": ("inst_executed_global_stores", 1),
     "shared_transactions": ("l1tex__data_pipe_lsu_wavefronts_mem_shared.sum", 1),
+    "async_requests": ("smsp__inst_executed_op_ldgsts.sum", 1),
     "shared_conflicts": ("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum", 1),
     "l1_wavefronts": ("l1tex__t_output_wavefronts_pipe_lsu.sum", 1),
     "l1_lines": ("memory_l1_tag_requests_global", 1),
@@ -232,6 +240,8 @@ OPTIONAL = (
     "fp16_flops",
     "active_lane_share",
     "barriers",
+    "async_requests",
+    "l1_lines",
 )
 # Worth collecting, but most kernels need none of them, so a file without them is not incomplete.
 REFINING = (
@@ -239,7 +249,6 @@ REFINING = (
     "shared_conflicts",
     "shared_atomics",
     "l1_wavefronts",
-    "l1_lines",
     "l2_requests",
     "atomic_requests",
     "atomic_sectors",

@@ -1,6 +1,7 @@
-"""Reads Nsight Compute's CSV: the raw page, the details page and the per-kernel summary."""
+"""Reads Nsight Compute's output: the raw page, the details page and the per-kernel summary."""
 
 import re
+from itertools import starmap
 
 import polars as pl
 
@@ -8,6 +9,8 @@ from overlace.errors import OverlaceError
 from overlace.formats.base import Source
 from overlace.formats.counters import table as counters
 from overlace.formats.counters.table import CountedDevice, CounterFile
+from overlace.formats.ncu.labels import metric_of, stated_metrics
+from overlace.formats.ncu.text import read_text_table
 from overlace.formats.text.columns import check_units
 from overlace.formats.text.numbers import TIME, as_float
 from overlace.formats.text.tables import Table, has_header, header_with, read_tables
@@ -22,31 +25,20 @@ _ARITHMETIC_PER_CYCLE = re.compile(
 )
 _DEVICE_NAME = "device__attribute_display_name"
 
-# The details page shows labels where the raw page shows metrics' names.
-_METRIC_BY_LABEL = {
-    "duration": _DURATION,
-    "sm frequency": "gpc__cycles_elapsed.avg.per_second",
-    "dram frequency": "dram__cycles_elapsed.avg.per_second",
-    "memory frequency": "dram__cycles_elapsed.avg.per_second",
-    "executed instructions": "smsp__inst_executed.sum",
-    "issued instructions": "smsp__inst_issued.sum",
-    "branch instructions": "smsp__inst_executed_op_branch.sum",
-    "avg. active threads per warp": "smsp__thread_inst_executed_per_inst_executed.ratio",
-    "block size": "launch__block_size",
-    "grid size": "launch__grid_size",
-    "registers per thread": "launch__registers_per_thread",
-    "static shared memory per block": "launch__shared_mem_per_block_static",
-    "dynamic shared memory per block": "launch__shared_mem_per_block_dynamic",
-    "# sms": "launch__sm_count",
-}
-
 
 def is_ncu_csv(source: Source) -> bool:
     return has_header(source, _HEADER)
 
 
 def read_ncu_csv(source: Source) -> CounterFile:
-    tables = read_tables(source, _HEADER, last_needed=("metric_value", "average"))
+    return _read(source, read_tables(source, _HEADER, last_needed=("metric_value", "average")))
+
+
+def read_ncu_text(source: Source) -> CounterFile:
+    return _read(source, [read_text_table(source)])
+
+
+def _read(source: Source, tables: list[Table]) -> CounterFile:
     rows = pl.concat(map(_launches_and_metrics, tables), how="diagonal_relaxed")
     rows = _with_arithmetic_counts(rows)
     device, device_notes = _device(rows)
@@ -65,7 +57,7 @@ def _launches_and_metrics(table: Table) -> pl.DataFrame:
     titles = table.cells.columns
     if "metric_name" in titles:
         launches, cells = _from_rows(table)
-    elif metrics := [title for title in titles if "__" in title]:
+    elif metrics := [title for title in titles if re.search("__|^memory_l[12]_", title)]:
         launches, cells = counters.cells_of_columns(table, "kernel_name", metrics)
     else:
         raise OverlaceError(f"{table.path} has no column of metrics. Export it with ncu --csv.")
@@ -76,7 +68,10 @@ def _launches_and_metrics(table: Table) -> pl.DataFrame:
         pl.col("device_name").alias(":device_name"),
         *(table.text(title).alias(f":{title}") for title in _DESCRIBING),
     )
-    return described.hstack(counters.metric_columns(table, launches, cells, kilobyte=1000))
+    rows = described.hstack(counters.metric_columns(table, launches, cells, kilobyte=1000))
+    if "stated" in launches.columns and launches.height:
+        rows = rows.hstack(launches["stated"].struct.unnest().drop(rows.columns, strict=False))
+    return rows
 
 
 def _from_rows(table: Table) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -84,19 +79,31 @@ def _from_rows(table: Table) -> tuple[pl.DataFrame, pl.DataFrame]:
     if value is None:
         raise OverlaceError(f'{table.path} has no column "Metric Value". Export it with ncu --csv.')
     rows = table.cells.drop_nulls("kernel_name")
-    names = {name: _metric_name(name) for name in rows["metric_name"].drop_nulls().unique()}
-    metric = pl.col("metric_name").replace_strict(names, default=None, return_dtype=pl.String)
-    unit = table.text("metric_unit")
-    # One label can stand for a rate and for its share of the peak.
-    is_share = (unit == "%") & ~metric.str.contains("__", literal=True)
-    metric = pl.when(is_share).then(metric + " (%)").otherwise(metric)
-    return counters.cells_of_rows(rows, _IDENTITY, metric=metric, unit=unit, text=value)
+    rows = rows.with_columns(metric_unit=table.text("metric_unit"))
+    labels = rows.select("metric_name", "metric_unit").drop_nulls("metric_name").unique()
+    labels = labels.with_columns(
+        metric=pl.Series(starmap(metric_of, labels.rows()), dtype=pl.String)
+    )
+    rows = rows.join(
+        labels,
+        on=("metric_name", "metric_unit"),
+        how="left",
+        nulls_equal=True,
+        maintain_order="left",
+    )
+    launches, cells = counters.cells_of_rows(
+        rows, _IDENTITY, metric=pl.col("metric"), unit=pl.col("metric_unit"), text=value
+    )
+    return _with_stated(launches, rows) if table.has("rule_description") else launches, cells
 
 
-def _metric_name(shown: str) -> str:
-    if both := re.fullmatch(r".*[(\[](\w+__[\w.]+)[)\]]", shown):  # --print-metric-name label-name
-        return both[1]
-    return shown.lower() if "__" in shown else _METRIC_BY_LABEL.get(shown.lower(), shown)
+def _with_stated(launches: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """Add `stated`: the metrics in the messages of each launch's rules."""
+    keys = [title for title in _IDENTITY if title in rows.columns]
+    joined = pl.col("rule_description").str.join(" ").str.replace_all(r"\s+", " ")
+    messages = rows.group_by(keys, maintain_order=True).agg(joined)["rule_description"]
+    stated = [{":": 0.0, **dict(stated_metrics(message))} for message in messages]
+    return launches.with_columns(stated=pl.DataFrame(stated, infer_schema_length=None).to_struct())
 
 
 def _first_of(rows: pl.DataFrame, *metrics: str) -> pl.Expr:
@@ -162,6 +169,11 @@ def _device(rows: pl.DataFrame) -> tuple[CountedDevice, list[str]]:
     tenths = (as_float(pl.col(":cc")) * 10).round()
     tenths = pl.when(tenths.is_between(10, 999)).then(tenths)
     transfers_per_s = 2e3 * attribute("memory_clock_rate")  # In kHz, with two transfers a cycle.
+    # A details page has no attributes, but gives DRAM's rate beside its share of the peak.
+    dram_share = _first_of(rows, "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed") / 100
+    peak = pl.when(dram_share > 0.02).then(
+        _first_of(rows, "dram__bytes.sum.per_second") / dram_share
+    )
     kinds = rows.select(
         name=":device_name",
         major=pl.coalesce(attribute("compute_capability_major"), tenths // 10),
@@ -170,7 +182,9 @@ def _device(rows: pl.DataFrame) -> tuple[CountedDevice, list[str]]:
             attribute("multiprocessor_count"), _first_of(rows, "launch__sm_count")
         ),
         memory_bytes=attribute("total_memory"),
-        memory_bytes_per_s=transfers_per_s * attribute("global_memory_bus_width") / 8,
+        memory_bytes_per_s=(transfers_per_s * attribute("global_memory_bus_width") / 8).fill_null(
+            peak.median()
+        ),
         clock_mhz=attribute("clock_rate") / 1e3,
     )
     first = kinds.select(pl.all().drop_nulls().first()).row(0, named=True)
