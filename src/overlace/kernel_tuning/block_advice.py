@@ -95,10 +95,10 @@ def _recounted(
             best = np.column_stack(fullest_shapes(device, launches, shapes))
             is_new = is_free & (sides == block).all(axis=1) & (best != block).any(axis=1)
             for shape in np.unique(best[is_new & best.all(axis=1)], axis=0).tolist():
-                grid = (*(extent // shape).tolist(), options.grid[2])
+                grid = (int(extent[0] // shape[0]), int(extent[1] // shape[1]), options.grid[2])
                 if grid[1] > _MOST_BLOCKS_Y:
                     continue
-                again = inputs.relaunch(replace(options, grid=grid, block=(*shape, 1)))
+                again = inputs.relaunch(replace(options, grid=grid, block=(shape[0], shape[1], 1)))
                 rows = is_new & (best == shape).all(axis=1) & (again.block_x == shape[0])
                 x[rows], y[rows] = shape
                 ratio[rows] = (predict_kernels(device, again, clocks).time_ns / before_ns)[rows]
@@ -106,7 +106,8 @@ def _recounted(
     least = least_time_ratio(device, launches, clocks, None)
     is_advised = is_worth_trying(launches, x, y, ratio, least) & (ratio >= least)
     advice = BlockAdvice(is_advised=is_advised, block_x=x, block_y=y, time_ratio=ratio)
-    return advice, np.where(is_advised, grids, None).tolist()
+    grids[~is_advised] = None
+    return advice, grids.tolist()
 
 
 def _ints(values: np.ndarray, is_known: Flags) -> pl.Series:
