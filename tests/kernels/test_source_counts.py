@@ -85,6 +85,7 @@ def test_strides_cost_sectors_and_bank_conflicts(saved_source, stride, sectors, 
     counts = count(path).columns
 
     assert counts["l1_bytes"] == pytest.approx(THREADS / 32 * sectors * 32)
+    assert counts["l1_lines"] == counts["l2_requests"] == pytest.approx(THREADS / 32 * stride)
     assert counts["shared_transactions"] == pytest.approx(THREADS / 32 * conflicts)
 
 
@@ -176,6 +177,29 @@ def test_a_kernel_that_cannot_be_counted_does_not_lose_the_others(saved_source):
 
     assert result.kernels["predicted_ns"].is_not_null().to_list() == [False, False, True]
     assert "3 kernels: spmv, small, fill" in result.notes[0]
+
+
+def test_a_column_is_not_taken_for_coalesced_when_the_width_is_missing(saved_source):
+    path = saved_source(f"""__global__ void k(float* x, int width) {{ {INDEX}
+        x[i * width + blockIdx.y * blockDim.y + threadIdx.y] = 1; }}""")
+
+    kernel = count(path, grid=(32, 128, 1), block=(32, 8, 1))
+
+    assert kernel.columns["l1_bytes"] == pytest.approx(1024 * 1024 * 32)
+    assert "--arg width=N" in kernel.notes[0]
+
+
+def test_without_a_host_library_the_kernels_still_compile(saved_source, monkeypatch):
+    monkeypatch.setattr(nvcc, "find_nvcc", lambda: None)
+    path = saved_source(f"""#include <torch/extension.h>
+        template <int By> __global__ void scale(float* x) {{ {INDEX} x[i] *= By; }}
+        void run(torch::Tensor x) {{ scale<3><<<1000, 128>>>(x.data_ptr<float>()); }}""")
+
+    assert count(path).columns["fp32_flops"] == pytest.approx(THREADS)
+
+
+def test_a_block_too_large_for_the_tile_is_named():
+    assert "past the end" in count(MATMUL, grid=(32, 32, 1), block=(32, 32, 1)).notes[0]
 
 
 def test_no_time_is_given_for_a_guessed_block_that_the_code_ties():

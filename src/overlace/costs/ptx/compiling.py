@@ -13,7 +13,7 @@ from overlace.costs.ptx.device_code import HOST_HEADER, device_code
 
 PTX_TARGET = re.compile(r"^\s*\.target\s+sm_(\d+)([a-z]?)", re.MULTILINE)
 _MISSING_HEADER = re.compile(r'open source file "(.+?)"|fatal error: (.+): No such file')
-_NO_HOST_CODE = "the host code is left out, with any template that only it instantiates."
+_NO_HOST_CODE = "the host code is left out, and a template may need --entry 'name<...>'."
 _GET_NVCC = "Put nvcc on the PATH, or run: pip install 'cuda-toolkit[nvcc]==13.0.*'. It needs g++."
 
 
@@ -32,6 +32,10 @@ class Compiler:
     def _instance(self) -> str | None:
         return self.entry if self.entry and "<" in self.entry else None
 
+    def is_ptx(self, text: str) -> bool:
+        suffix = self.path.suffix
+        return suffix == ".ptx" or (suffix != ".cu" and bool(PTX_TARGET.search(text)))
+
     def compile(self, text: str) -> Compiled:
         if text not in self._results:
             try:
@@ -46,16 +50,20 @@ class Compiler:
         header = missing[1] or missing[2]
         hint = f"Give the folder that holds {header} with -I DIR."
         if HOST_HEADER.fullmatch(header):
-            with suppress(CompileError):
+            try:
                 compiled = self._compile(device_code(text, self.path, self.include_dirs))
+            except CompileError as remaining:
+                hint += f"\nWithout that header and the host code, {remaining}"
+            else:
+                self.note = f"{header} was not found, so {_NO_HOST_CODE} {hint}"
                 if compiled.kernels:
-                    self.note = f"{header} was not found, so {_NO_HOST_CODE} {hint}"
                     return compiled
+                hint += " Or name a template's instance, as in --entry 'scale<float>'."
         raise CompileError(f"{error}\n{hint}") from None
 
     def _compile(self, text: str) -> Compiled:
         """NVRTC is several times as fast as nvcc, but takes only device code."""
-        is_ptx = self.path.suffix == ".ptx" or bool(PTX_TARGET.search(text))
+        is_ptx = self.is_ptx(text)
         no_nvcc = _GET_NVCC
         if program := nvcc.find_nvcc():
             if not is_ptx and not re.search(r"<<<|cub/cub\.cuh|thrust/", text):
@@ -90,7 +98,7 @@ class Compiler:
     def _with_nvcc(self, program: str, text: str, is_ptx: bool) -> Compiled:
         known = nvcc.architectures(program)
         self.architecture = target = nvrtc.nearest_architecture(self.compute_capability, known)
-        if written_for := PTX_TARGET.search(text):
+        if is_ptx and (written_for := PTX_TARGET.search(text)):
             if written_for[2] or int(written_for[1]) > int(target.removeprefix("sm_")):
                 self.architecture = f"sm_{written_for[1]}"
                 target = self.architecture + written_for[2]

@@ -4,14 +4,14 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from overlace.backends.nvrtc import CompiledKernel
 from overlace.costs.ptx import signatures
 from overlace.costs.ptx.blocks import Dim3, PtxKernel, SourceLocation, parse_kernels
 from overlace.costs.ptx.compiling import PTX_TARGET, Compiler
-from overlace.costs.ptx.notes import assumptions, merged, reasons_for_no_time
+from overlace.costs.ptx.notes import assumptions, flags_for, merged, reasons_for_no_time
 from overlace.costs.ptx.ties import block_tie
 from overlace.costs.ptx.values import STRUCTURE, Unknown
 from overlace.costs.ptx.walk import WalkResult, walk
@@ -21,6 +21,7 @@ from overlace.hardware.device import Device
 
 _USUAL_BLOCK = 256
 _MAX_STEPS, _MAX_STEPS_OF_FILE = 500_000, 5_000_000  # The first takes a few seconds.
+_MATRIX_SIDE = re.compile(r"(?i)[nmwh]|n[xy]|ld\w?|\w*(width|height|rows|cols|columns)\w?")
 _TRAFFIC = (
     "Counts come from the PTX of a sample of blocks. Assumed: L1 serves a block's repeated reads, "
     "each byte that the kernel touches crosses DRAM once, and pointers do not overlap."
@@ -82,13 +83,15 @@ def count_source(source: Source, device: Device, options: SourceOptions) -> list
     compiler = options.compilers.setdefault(key, compiler)
     compiled = compiler.compile(text)
     chosen = signatures.chosen_kernels(compiled, options.entry, path)
-    is_ptx = bool(PTX_TARGET.search(text))
+    is_ptx = compiler.is_ptx(text)
     parsed = parse_kernels(compiled.ptx, [k.symbol for k in chosen], has_source=not is_ptx)
     kernels = [_kernel(k, parsed[k.symbol], path, text, options) for k in chosen]
     _check_flags(kernels, path, options)
     max_steps = min(_MAX_STEPS, _MAX_STEPS_OF_FILE // len(kernels))
     for kernel in kernels:
         _follow(kernel, options, max_steps)
+        if sides := _guessed_sides(kernel, options):
+            _follow(kernel, replace(options, arguments={**options.arguments, **sides}), max_steps)
     # --trips counts the source's trips, so the loops that it sets must not be unrolled.
     looping = {k.compiled.symbol: k for k in kernels if k.walked and k.walked.unknown_loops}
     if options.trips and looping and not is_ptx:
@@ -192,6 +195,21 @@ def _follow(kernel: _Kernel, options: SourceOptions, max_steps: int) -> None:
         kernel.obstacle = f"no time, as the PTX cannot be followed ({error}). Use Nsight Compute."
 
 
+def _guessed_sides(kernel: _Kernel, options: SourceOptions) -> dict[str, int]:
+    """Without a matrix's width, walking down a column would pass for coalesced."""
+    walked, (blocks_x, blocks_y, _) = kernel.walked, options.grid or (1, 1, 1)
+    if not walked or walked.unknown_loops or blocks_y == 1:
+        return {}
+    names = sorted(filter(_MATRIX_SIDE.fullmatch, walked.unknown_addresses))
+    side = max(blocks_x * kernel.block[0], blocks_y * kernel.block[1])
+    if names:
+        kernel.remarks.append(
+            f"the matrix is taken to be {side:,} wide and high, like the launch. "
+            f"Give {flags_for(frozenset(names))}."
+        )
+    return dict.fromkeys(names, side)
+
+
 def _without_unrolling(text: str, loops: Iterable[SourceLocation]) -> str:
     lines = text.split("\n")
     for line, column in sorted(loops, reverse=True):
@@ -249,7 +267,11 @@ def _remarks(kernel: _Kernel, options: SourceOptions) -> Iterator[str]:
             walked, options.trips
         )
     yield from kernel.remarks
+    size_bytes = kernel.compiled.static_shared_bytes + (options.shared_bytes or 0)
+    is_guessed = not walked or walked.guessed_branches or walked.unknown_loops
     if kernel.ptx.uses_dynamic_shared and options.shared_bytes is None:
         yield "dynamic shared memory is taken as empty. Give --shared-bytes."
+    elif walked and not is_guessed and walked.shared_reach_bytes > size_bytes:
+        yield "this launch runs past the end of its shared memory. Check --block and --shared-bytes."
     if spilled := kernel.compiled.spilled_bytes:
         yield f"a thread spills {spilled:,} bytes, whose traffic is not counted."

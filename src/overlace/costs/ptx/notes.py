@@ -30,7 +30,7 @@ def reasons_for_no_time(walked: WalkResult, trips: Mapping[int | None, int]) -> 
     if by_arguments:
         # Addresses and guards would ask for their arguments next.
         needed = walked.unknown_addresses.union(*loops.values(), *walked.guessed_branches.values())
-        yield f"no time yet, as a loop's length depends on an argument. Give {_flags_for(needed)}."
+        yield f"no time yet, as a loop's length depends on an argument. Give {flags_for(needed)}."
     for line in sorted(loops.keys() - by_arguments.keys()):
         yield (
             f"no time yet, as the loop in line {line} depends on "
@@ -45,7 +45,7 @@ def reasons_for_no_time(walked: WalkResult, trips: Mapping[int | None, int]) -> 
 
 def assumptions(walked: WalkResult, trips: Mapping[int | None, int]) -> Iterator[str]:
     guessed = walked.guessed_branches
-    if flags := _flags_for(frozenset().union(*guessed.values())):
+    if flags := flags_for(frozenset().union(*guessed.values())):
         yield f"where a branch tests an argument, every thread takes the longer side. Give {flags}."
     if lines := sorted(line for line, on in guessed.items() if on & (DATA | STRUCTURE)):
         yield (
@@ -58,7 +58,7 @@ def assumptions(walked: WalkResult, trips: Mapping[int | None, int]) -> Iterator
             "thread, and to have no bank conflicts."
         )
     if walked.unknown_addresses - DATA:
-        flags = _flags_for(walked.unknown_addresses)
+        flags = flags_for(walked.unknown_addresses)
         remedy = f" Give {flags} to have their addresses worked out." if flags else ""
         yield f"some accesses are assumed to be coalesced and never repeated.{remedy}"
     if walked.has_calls:
@@ -68,5 +68,6 @@ def assumptions(walked: WalkResult, trips: Mapping[int | None, int]) -> Iterator
         yield f"no loop in line {', '.join(map(str, unused))} needs --trips, so it is not used."
 
 
-def _flags_for(unknown: Unknown) -> str:
-    return " ".join(f"--arg {name}=N" for name in sorted(unknown - DATA - STRUCTURE))
+def flags_for(unknown: Unknown) -> str:
+    value = "VALUE" if "N" in unknown else "N"
+    return " ".join(f"--arg {name}={value}" for name in sorted(unknown - DATA - STRUCTURE))

@@ -21,11 +21,12 @@ from overlace.trace.arrays import Flags, Floats, Ints
 BUFFER_BITS = 40  # Each pointer and variable gets an address range of its own, this wide.
 
 _BLOCK_BITS = 6
+_SECTORS_IN_LINE = 4
 _ZERO_UNLESS_SEEN = (
     *("warp_instructions", "tensor_instructions", "load_requests", "store_requests"),
     *("fp32_instructions", "fp64_instructions", "integer_instructions", "special_instructions"),
     *("fp16_flops", "fp32_flops", "fp64_flops", "tensor_flops", "shared_transactions", "l1_bytes"),
-    *("atomic_requests", "atomic_sectors", "shared_atomics", "barriers"),
+    *("atomic_requests", "atomic_sectors", "shared_atomics", "barriers", "l1_lines", "l2_requests"),
 )
 _ONCE_FOR_A_WARP = ("warp", "tensor", "barriers")
 
@@ -88,6 +89,9 @@ class Tally:
             )
             self.totals["l1_bytes"] += moved_bytes
             self.totals[direction, _UNKNOWN_BUFFER] += moved_bytes
+            lines = threads if address >= DATA else moved_bytes / SECTOR_BYTES / _SECTORS_IN_LINE
+            self.totals["l1_lines"] += lines
+            self.totals["l2_requests"] += lines
             return
         sectors = distinct_in_warps(address // SECTOR_BYTES, active)
         warp, lane = np.nonzero(sectors >= 0)
@@ -99,7 +103,12 @@ class Tally:
         self._extents[key] = min(lowest, touched.min()), max(highest, touched.max())
         moved_bytes = SECTOR_BYTES * float(self._weights[warp].sum())
         self.totals["l1_bytes"] += moved_bytes
-        self.totals[key] += moved_bytes if is_write else self._missed_bytes(touched, warp)
+        l2_bytes = moved_bytes if is_write else self._missed_bytes(touched, warp)
+        self.totals[key] += l2_bytes
+        in_warps = distinct_in_warps(sectors // _SECTORS_IN_LINE, sectors >= 0) >= 0
+        lines = float(in_warps.sum(axis=1) @ self._weights)
+        self.totals["l1_lines"] += lines
+        self.totals["l2_requests"] += lines * l2_bytes / moved_bytes
 
     def _missed_bytes(self, sectors: Ints, warp: Ints) -> float:
         missed = set((sectors << _BLOCK_BITS | self._blocks[warp]).tolist()) - self._cached

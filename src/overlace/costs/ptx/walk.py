@@ -35,6 +35,7 @@ class WalkResult:
     guessed_branches: dict[int, Unknown] = field(default_factory=dict)  # By line.
     unknown_addresses: Unknown = frozenset()
     has_calls: bool = False
+    shared_reach_bytes: int = 0  # The furthest that a thread went into a shared array.
 
 
 def walk(
@@ -204,6 +205,9 @@ class _Walk:
         if not isinstance(address, frozenset) and active.any():
             first = np.broadcast_to(address, active.shape)[active.argmax()]
             modifiers += tuple(space for space, at in _WINDOWS.items() if 0 <= first - at < 2**32)
+            if "shared" in modifiers and operation in ("ld", "st") and not instruction.guard:
+                reach = int(np.where(active, address % 2**32, 0).max()) + 1 - _SHARED_VARIABLE
+                self.result.shared_reach_bytes = max(self.result.shared_reach_bytes, reach)
         if "local" in modifiers:
             return
         if "shared" in modifiers:
