@@ -133,7 +133,9 @@ def test_nvprof_events_and_metrics_of_one_kernel_are_joined(read):
         '"Tesla K80 (0)","k(int)",4,"dram_utilization","Use","Low (1)","Low (1)","Low (1)"\n'
     )
 
-    assert counters.metrics.to_dicts() == [{"warps_launched": 8, "dram_read_throughput": 2048}]
+    assert counters.metrics.to_dicts() == [
+        {"warps_launched": 8, "dram_read_throughput": 2048, "dram_utilization": 1}
+    ]
     assert (counters.device.name, counters.launches["launch_count"][0]) == ("Tesla K80", 4)
 
 

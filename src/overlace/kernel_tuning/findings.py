@@ -59,6 +59,8 @@ class Launch:
 
     def _bound(self) -> str | None:
         if self.is_busy:
+            if self["tensor"] > 0.95 * self.busiest:  # What feeds them is as busy as they are.
+                return "tensor"
             unit = max(self.loads, key=self.loads.__getitem__)
             return "shared" if unit == "l1" and self["shared"] > _BUSY * self.busiest else unit
         if self.has_contended_atomics:
@@ -89,7 +91,8 @@ class Launch:
         if len(self.stalls) > 3:
             return min(sum(self.stalls.get(reason, 0) for reason in stalls), 1)
         load = max(self.loads.get(unit, 0) for unit in units)
-        return load / self.busiest if self.is_busy else 1
+        elsewhere = sum(share for reason, share in self.stalls.items() if reason not in stalls)
+        return min(load / self.busiest if self.is_busy else 1, 1 - elsewhere)
 
     def finding(
         self, kind: str, evidence: str, saved: float = 1, relief: Mapping[str, float] | None = None

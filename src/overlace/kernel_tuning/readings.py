@@ -154,7 +154,6 @@ def readings(counters: CounterFile) -> pl.DataFrame:
         blocks_by_registers=metrics.first("launch__occupancy_limit_registers"),
         blocks_by_shared=metrics.first("launch__occupancy_limit_shared_mem"),
         blocks_by_slots=metrics.first("launch__occupancy_limit_blocks"),
-        blocks_by_warps=metrics.first("launch__occupancy_limit_warps"),
         measured_dram_bytes=dram_bytes,
         measured_flops=pl.when(~lacks_flops).then(flops),
     )

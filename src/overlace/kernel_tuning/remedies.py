@@ -101,5 +101,6 @@ STALLS = {
     "branch_resolving": ("branches", "Unroll short loops, and replace branches by selects."),
     "imc_miss": ("constants", "Read one constant address a warp, or give each thread more work."),
     "drain": ("stores to finish", "Coalesce the last stores, or give each thread more work."),
+    "gmma": ("tensor core instructions", "Overlap them with other warps' loads and epilogues."),
     "sleeping": ("sleep", "Shorten the waits in __nanosleep or on a lock."),
 }

@@ -9,8 +9,9 @@ from typing import NoReturn
 from overlace.errors import OverlaceError
 from overlace.formats.base import Clue, Format, Source, reading
 from overlace.formats.counters.table import CounterFile
-from overlace.formats.ncu.pages import is_ncu_csv, read_ncu_csv
+from overlace.formats.ncu.pages import is_ncu_csv, read_ncu_csv, read_ncu_text
 from overlace.formats.ncu.report import is_ncu_report, read_ncu_report
+from overlace.formats.ncu.text import is_ncu_text
 from overlace.formats.nvprof.metrics import is_nvprof_metrics, read_nvprof_metrics
 from overlace.formats.packed.archives import one_file
 
@@ -54,6 +55,8 @@ def _reader_of(source: Source) -> Callable[[Source], CounterFile] | None:
         return read_ncu_csv
     if is_nvprof_metrics(source):
         return read_nvprof_metrics
+    if is_ncu_text(source):
+        return read_ncu_text
     if _NCU_LOG.search(source.head_text) or _NVPROF_TEXT.search(source.head_text):
         return _refuse_log
     return None
@@ -71,7 +74,7 @@ def _refuse_log(source: Source) -> NoReturn:
 def _refuse_unknown(source: Source) -> NoReturn:
     raise OverlaceError(
         f"{source.path} holds no kernel counters that overlace reads. It reads Nsight Compute's "
-        "CSV and reports, and the CSV of nvprof --metrics."
+        "CSV, text and reports, and the CSV of nvprof --metrics."
     )
 
 

@@ -15,6 +15,7 @@ from overlace.units import (
 )
 
 _NOTABLE_SHARE = 0.02
+_NO_GAIN = 0.92  # A ratio of times within the model's error.
 _MOST_UNITS = 5
 _MOST_FINDINGS = 3
 _CAUSES = {
@@ -215,8 +216,13 @@ def _block_size(row: Row) -> str | None:
     if row["best_block_ns"] is not None:
         gain = format_ratio(row["time_ns"] / max(row["best_block_ns"], 1))
         grid = f"--grid {row['best_grid']} " if row["best_grid"] else ""
-        after = f"{format_ns(row['best_block_ns'])}, {gain} as fast"
-        return f"try {grid}--block {best_shape(row)}: {after}. {tie}".removesuffix(". ")
+        flags, after = f"{grid}--block {best_shape(row)}", format_ns(row["best_block_ns"])
+        advice = f"try {flags}: {after}, {gain} as fast"
+        if row["best_block_ns"] > _NO_GAIN * row["time_ns"]:
+            advice = (
+                f"measure {flags}: wide blocks usually win, though the model sees no gain ({after})"
+            )
+        return f"{advice}. {tie}".removesuffix(". ")
     if row["findings"]:  # They say what to do, which may be another block.
         return None
     if tie:

@@ -1,0 +1,95 @@
+"""The diagnosis from what a report measured, against the right readings of published reports."""
+
+import io
+from functools import cache
+
+import pytest
+from rich.console import Console
+
+import overlace
+from overlace.report.documents import document_of
+from overlace.report.terminal import draw
+from tests.shared_data import shared
+
+TEXT = """\
+[7] app@127.0.0.1
+  flip(float *, int) (256, 256, 1)x(32, 8, 1), Context 1, Stream 7, Device 0, CC 8.6
+    Section: GPU Speed Of Light Throughput
+    ----------------------- ----------- ------------
+    Metric Name             Metric Unit Metric Value
+    ----------------------- ----------- ------------
+    Memory Throughput                 %        90.00
+    DRAM Throughput                   %        50.00
+    Duration                         ms {time:>12}
+    L1/TEX Cache Throughput           %        90.00
+    Compute (SM) Throughput           %        20.00
+    ----------------------- ----------- ------------
+
+    OPT   This kernel has uncoalesced shared accesses resulting in a total of 900 excessive
+          wavefronts (90% of the total 1000 wavefronts).
+"""
+
+
+@cache
+def report(name):
+    return overlace.kernel(shared(f"truth/ncu_reports/{name}.csv"))
+
+
+def screen(result):
+    console = Console(file=io.StringIO(), width=200)
+    draw(console, document_of(result))
+    return console.file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "bound", "fix", "said"),
+    [
+        ("gtx1660s_dot_atomics", "atomics", "atomics", ("2.17 ms", "L2 6%", "DRAM 1%")),
+        ("rtx3070_scan_barriers", "barrier", "barrier", ("DRAM 53%", "barriers 58%")),
+        ("gh200_kokkos", "l1", "l1", ("L1 99.9%", "46% achieved")),
+        ("gtx1650_basic_set", "latency", "latency", ("100% achieved", "3.36 ms to 248 ms")),
+        ("v100_threads_in_grid_column", "latency", "registers", ("4,096 blocks", "12.8")),
+        ("gtx1660s_vec_add", "dram", "dram", ("DRAM 92%", "up to 1.09x")),
+        ("gtx1660s_gemm_naive", "l1", "l1", ("the global memory queue 73%",)),
+    ],
+)
+def test_a_published_report_gets_its_right_reading(name, bound, fix, said):
+    first, text = report(name).kernels.row(0, named=True), screen(report(name))
+
+    assert (first["measured_bound"], first["findings"][0]["kind"]) == (bound, fix)
+    assert [words for words in said if words not in text] == []
+    assert "at least" not in text and "ncu --metrics" not in text
+
+
+def test_a_ceiling_holds_the_gain_that_the_fix_really_gave():
+    naive, fixed = report("gtx1660s_dot_atomics").kernels.to_dicts()
+
+    assert (
+        1 < naive["findings"][0]["max_speedup"] / (naive["measured_ns"] / fixed["measured_ns"]) < 3
+    )
+
+
+def test_the_roofline_shows_the_measured_rate():
+    roofline = document_of(report("gtx1660s_gemm_naive")).charts()[0]
+
+    assert roofline.data[-1]["y"] == [pytest.approx(2 * 1024**3 / 4.79e-3 / 1e12, rel=0.01)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_printed_text_is_diagnosed_and_unlike_launches_stay_apart(tmp_path, encoding):
+    path = tmp_path / "ncu.txt"
+    text = "".join(TEXT.format(time=time) for time in ("1.50", "1.52", "9.00"))
+    path.write_text(text, encoding, newline="\r\n")
+    result = overlace.kernel(path)
+    first = result.kernels.row(0, named=True)
+
+    assert (first["measured_ns"], first["blocks"], first["measured_bound"]) == (1.5e6, 65536, "l1")
+    # Without its conflicts, DRAM is the next to fill.
+    assert [(f["kind"], f["max_speedup"]) for f in first["findings"]] == [("bank_conflicts", 2)]
+    assert "9.00 ms" in screen(result) and "1.52 ms" in screen(result)
+
+
+def test_nvprofs_levels_name_the_limiter():
+    result = overlace.kernel(shared("truth/streams/metrics/cmp_cmp_46000_s1.csv"))
+
+    assert result.kernels["measured_bound"][0] == "fp32"
