@@ -202,6 +202,16 @@ def test_a_block_too_large_for_the_tile_is_named():
     assert "past the end" in count(MATMUL, grid=(32, 32, 1), block=(32, 32, 1)).notes[0]
 
 
+def test_a_sine_takes_its_fast_path_through_a_pointer_with_a_typedef(saved_source):
+    path = saved_source(f"""typedef float* Array;
+        extern "C" __global__ void k(Array x) {{ {INDEX} x[i] = sinf(x[i]); }}""")
+
+    counts = count(path).columns
+
+    assert counts["warp_instructions"] / (THREADS / 32) < 50
+    assert counts["dram_bytes"] == pytest.approx(2 * 4 * THREADS)
+
+
 def test_no_time_is_given_for_a_guessed_block_that_the_code_ties():
     result = overlace.kernel(MATMUL, device="a100", grid="64x64")
 

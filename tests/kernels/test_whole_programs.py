@@ -46,11 +46,11 @@ PTX = """.version 7.0
 .target sm_70
 .address_size 64
 .visible .entry fill(.param .u64 out, .param .u32 n) .reqntid 128 {
-    .reg .b32 %r<6>; .reg .b64 %rd<4>; .reg .pred %p;
-    ld.param.u64 %rd1, [out]; ld.param.u32 %r5, [n];
+    .reg .b32 %r<6>; .reg .b64 address<4>; .reg .pred %p;
+    ld.param.u64 address1, [out]; ld.param.u32 %r5, [n];
     mov.u32 %r1, %ctaid.x; mov.u32 %r2, %tid.x; mad.lo.s32 %r3, %r1, 128, %r2;
     setp.ge.u32 %p, %r3, %r5; @%p bra done;
-    mul.wide.u32 %rd2, %r3, 4; add.s64 %rd3, %rd1, %rd2; st.global.u32 [%rd3], %r3;
+    mul.wide.u32 address2, %r3, 4; add.s64 address3, address1, address2; st.global.u32 [address3], %r3;
 done: ret;
 }
 """

@@ -68,7 +68,7 @@ def parse_kernels(ptx: str, symbols: Iterable[str], *, has_source: bool) -> dict
     )
     kernels = {}
     for symbol in symbols:
-        head, body = functions[symbol][3], _body(functions[symbol])
+        head, body = functions[symbol][3], _with_marked_registers(_body(functions[symbol]))
         defined = _LOCATION.search(body) if files else None
         first_line = 0 if defined else ptx.count("\n", 0, functions[symbol].end()) + 1
         blocks = _basic_blocks(body, defined[1] if defined else None, first_line)
@@ -99,6 +99,14 @@ def _body(function: re.Match[str]) -> str:
         if not depth:
             return function.string[function.end() : brace.start()]
     return ""
+
+
+def _with_marked_registers(body: str) -> str:
+    """Compilers start a register's name with %, but people need not."""
+    listed = ",".join(re.findall(r"\.reg(?:\s*\.\w+)+\s+([^;]+);", body))
+    names = {re.sub(r"<\d+>", r"\\d+", name.strip()) for name in listed.split(",")}
+    unmarked = "|".join(name for name in names if name[:1].isalpha())
+    return re.sub(rf"(?<![%.$\w])({unmarked})(?![.\w])", r"%\1", body) if unmarked else body
 
 
 def _sides(head: str, directive: str) -> Dim3 | None:

@@ -253,7 +253,7 @@ def _notes(kernels: list[_Kernel], path: Path, options: SourceOptions) -> Iterat
             "its __launch_bounds__ allow."
         )
     yield from merged(
-        (signatures.function_of(kernel.compiled.symbol), remark)
+        (signatures.label_of(kernel.compiled.symbol), remark)
         for kernel in kernels
         for remark in _remarks(kernel, options)
     )

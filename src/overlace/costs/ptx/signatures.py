@@ -15,7 +15,8 @@ from overlace.trace.frameworks.names import function_name, qualified_name
 
 COMMENT = r"//.*|(?s:/\*.*?\*/)"
 _LIBRARY_KERNEL = re.compile(r"(cub|thrust)::")
-_MOST_LISTED = 30
+_WIDE_INTEGER = re.compile(r"\b(long|s?size_t|u?int64_t|ptrdiff_t)\b")
+_MOST_LISTED, _LONGEST_LABEL = 30, 50
 
 
 class Parameter(NamedTuple):
@@ -35,6 +36,11 @@ def instance_of(symbol: str) -> str:
     """As --entry takes it: "scale<float>", with its namespaces."""
     name = demangled(symbol).replace("(anonymous namespace)::", "").removeprefix("void ")
     return name[: _flattened(name).find("(")] if "(" in name else name
+
+
+def label_of(symbol: str) -> str:
+    instance = instance_of(symbol)
+    return instance if len(instance) <= _LONGEST_LABEL else function_of(symbol)
 
 
 def listing(kernels: Sequence[CompiledKernel]) -> str:
@@ -82,11 +88,11 @@ def parameters_of(symbol: str, kernel: PtxKernel, text: str) -> list[Parameter]:
     code = re.sub(COMMENT, lambda comment: "\n" * comment[0].count("\n"), text)
     function = re.escape(function_of(symbol).rpartition("::")[2])
     definitions = [
-        (abs(code.count("\n", 0, match.start()) + 1 - kernel.line), declared)
+        (abs(code.count("\n", 0, match.start()) + 1 - kernel.line), listed)
         for match in re.finditer(
             rf"\b{function}\s*(?:<[^;{{()]*>\s*)?\(((?:[^();]|\([^()]*\))*)\)[\s\w]*\{{", code
         )
-        if len(declared := _flattened(re.sub(r"\((\s*\*[^()]*)\)", r"\1", match[1])).split(","))
+        if len(listed := _flattened(re.sub(r"\((\s*\*[^()]*)\)", r"\1", match[1])).split(","))
         == count
     ]
     declarations = min(definitions)[1] if definitions else [""] * count
@@ -98,7 +104,9 @@ def parameters_of(symbol: str, kernel: PtxKernel, text: str) -> list[Parameter]:
     ):
         name = re.search(r"[\s*&>](\w+)\s*(?:\[.*\])?\s*$", declared.partition("=")[0])
         spelled = types[at] if len(types) == count else declared
-        is_pointer = bool(re.search(r"[*\[]", spelled)) if spelled else None
+        is_pointer: bool | None = bool(re.search(r"[*\[]", spelled))
+        if not is_pointer and not _WIDE_INTEGER.search(spelled):
+            is_pointer = None
         parameters.append(
             Parameter(
                 name[1] if name else f"arg{at}", "64" in kind and kind != "f64" and is_pointer

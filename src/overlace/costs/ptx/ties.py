@@ -18,7 +18,7 @@ _WARP_OPERATIONS = {
     *("shfl", "vote", "match", "redux", "activemask", "elect"),
     *("mma", "wmma", "wgmma", "ldmatrix", "stmatrix", "movmatrix", "tcgen05"),
 }
-_PLACEMENT = re.compile(r"%(lane|n?warpid|n?smid|n?cluster|envreg)")
+_PLACEMENT = re.compile(r"%(lane|n?warpid|n?smid|n?cluster|envreg|n?(tid|ctaid)$)")
 _MAX_TERMS = 32
 
 

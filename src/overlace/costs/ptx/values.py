@@ -1,6 +1,7 @@
 """PTX's integer arithmetic, for many threads at once. It decides addresses and branches."""
 
 import re
+import struct
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,7 @@ Value = Ints | Unknown
 DATA: Unknown = frozenset({"data"})
 STRUCTURE: Unknown = frozenset({"a structure"})  # Passed by value. --arg cannot set it.
 
+_EXTREME = 1e5
 _TYPE = re.compile(r"(bf|tf|[bsuf])(\d+)(x2)?|pred")
 _COMPARISONS: dict[str, Callable[[Ints, Ints], object]] = {
     "eq": np.equal,
@@ -87,6 +89,17 @@ def evaluate(instruction: Instruction, inputs: list[Value]) -> Value:
         return np.asarray(high).astype(np.int64) + sum(known[2:])
     result = _ARITHMETIC[operation](*known)
     return result if "wide" in modifiers else _wrapped(result, types[0])
+
+
+def against_extreme(instruction: Instruction) -> Value:
+    """Data is taken to be smaller than a huge constant, which skips the slow paths of sin and cos."""
+    comparison = _COMPARISONS.get(instruction.modifiers[0].removesuffix("u"))
+    literal = re.fullmatch(r"0([fd])([\dA-Fa-f]+)", instruction.operands[-1])
+    if not comparison or not literal:
+        return DATA
+    (constant,) = struct.unpack(f">{literal[1]}", bytes.fromhex(literal[2]))
+    holds = comparison(np.asarray(0), constant)
+    return np.asarray(holds, dtype=np.int64) if abs(constant) >= _EXTREME else DATA
 
 
 def _wrapped(value: Ints, kind: str) -> Ints:

@@ -16,7 +16,14 @@ from overlace.costs.ptx.blocks import BasicBlock, Dim3, Instruction, PtxKernel, 
 from overlace.costs.ptx.costs import ATOMICS, WARP, access_bytes, instruction_cost
 from overlace.costs.ptx.loops import WINDOW, LoopVisit, Snapshot, skip, windows_to_skip
 from overlace.costs.ptx.tally import BUFFER_BITS, Tally
-from overlace.costs.ptx.values import DATA, Unknown, Value, evaluate, is_integer_arithmetic
+from overlace.costs.ptx.values import (
+    DATA,
+    Unknown,
+    Value,
+    against_extreme,
+    evaluate,
+    is_integer_arithmetic,
+)
 from overlace.trace.arrays import Flags, Floats, Ints
 
 _SAMPLED_THREADS, _MIN_BLOCKS, _MAX_BLOCKS = 1536, 3, 16
@@ -174,6 +181,8 @@ class _Walk:
                     gap = inputs[0] - inputs[1]
                     is_wide = instruction.modifiers[-1].endswith("64")
                     self.gaps[operands[0]] = gap if is_wide else (gap + 2**31) % 2**32 - 2**31
+        elif operation == "setp":
+            value = against_extreme(instruction)
         elif operation == "ld" and instruction.modifiers[0] == "param":
             value = self.arguments.get(operands[1].strip("[]").partition("+")[0], DATA)
         elif any(operand.startswith("[") for operand in operands):
