@@ -5,6 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
+import polars as pl
 import pytest
 from rich.console import Console
 from typer.testing import CliRunner
@@ -74,6 +75,7 @@ def test_times_rates_cycles_and_utilisations_do_not_enter_a_prediction(file, tmp
         header.index("Avg" if file == NVPROF else "Metric Value"),
     )
     timed = [row for row in rows if len(row) > value and _TIMED.search(row[name])]
+    timed = [row for row in timed if "cycles_elapsed.avg.per_second" not in row[name]]  # Clocks.
     for row in timed:
         row[value] = "77"
     with (changed := tmp_path / "changed.csv").open("w", newline="") as written:
@@ -84,6 +86,83 @@ def test_times_rates_cycles_and_utilisations_do_not_enter_a_prediction(file, tmp
 
     assert len(timed) > 10 and before["predicted_ns"].null_count() == 0
     assert after.select(FROM_COUNTS).equals(before.select(FROM_COUNTS))
+
+
+def report(name):
+    return shared(f"truth/ncu_reports/{name}.csv")
+
+
+def test_a_report_is_predicted_on_its_own_gpu_at_its_clocks_without_its_duration(tmp_path):
+    header, *rows = csv.reader(report("gtx1660s_vec_add").read_text().splitlines())
+    at = header.index("gpu__time_duration.sum")
+    with (changed := tmp_path / "untimed.csv").open("w", newline="") as written:
+        csv.writer(written).writerows(row[:at] + row[at + 1 :] for row in (header, *rows))
+
+    result, untimed = overlace.kernel(report("gtx1660s_vec_add")), overlace.kernel(changed)
+
+    assert (result.clock_mhz, result.memory_clock_mhz, result.what_if) == (1466, 6750, None)
+    assert result.peak_bytes_per_s == pytest.approx(2 * 6750e6 * 192 / 8, rel=1e-3)
+    assert result.peak_flops["fp64"] == pytest.approx(result.peak_flops["fp32"] / 32, rel=0.01)
+    assert result.kernels["model_agrees"][0] and untimed.kernels["model_agrees"][0] is None
+    assert untimed.kernels.select(FROM_COUNTS).equals(result.kernels.select(FROM_COUNTS))
+
+
+def test_a_what_if_scales_a_time_that_has_no_counts():
+    path = report("gh200_kokkos")  # L1 is 99.9% busy, at 1530 MHz.
+    plain, slower, resized = first(path), first(path, clock=765), first(path, block=256)
+
+    assert (plain["basis"], plain["counted_ns"]) == ("measured", None)
+    assert plain["predicted_ns"] == slower["baseline_ns"] == plain["measured_ns"]
+    assert slower["predicted_ns"] == pytest.approx(2 * plain["measured_ns"], rel=0.02)
+    assert resized["low_ns"] >= 0.99 * plain["measured_ns"]
+
+
+def test_a_kernel_bound_by_dram_follows_the_memory_clock():
+    path = report("gtx1660s_vec_add")
+    core, memory = first(path, clock=1200), first(path, clock="1466:3375")
+
+    assert core["predicted_ns"] < 1.08 * core["measured_ns"] < memory["low_ns"] / 1.5
+
+
+def test_more_sms_do_not_speed_up_contended_atomics():
+    row = first(report("gtx1660s_dot_atomics"), device="h100")
+
+    assert row["predicted_ns"] > 0.6 * row["measured_ns"]
+
+
+def test_a_model_that_the_measurement_contradicts_shows_no_utilisation(tmp_path):
+    header, units, row = csv.reader(report("gtx1660s_vec_add").read_text().splitlines())
+    row[header.index("gpu__time_duration.sum")] = "9000"
+    with (changed := tmp_path / "fast.csv").open("w", newline="") as written:
+        csv.writer(written).writerows([header, units, row])
+
+    found = first(changed)
+
+    assert found["model_agrees"] is False
+    assert (found["shares"], found["roofline_ns"], found["power_w"]) == (None, None, None)
+
+
+def test_each_launch_is_scaled_from_its_own_clock():
+    path = report("gtx1650_basic_set")
+    kernels = overlace.kernel(path, clock=1400).kernels.filter(pl.col("measured_ns") > 1e6)
+    is_slower = kernels["predicted_ns"] > kernels["measured_ns"]
+    clock_mhz = kernels["measured_clock_mhz"]
+
+    assert is_slower.filter(clock_mhz > 1500).all() and not is_slower.filter(clock_mhz < 1300).any()
+    assert clock_mhz.min() < 1300 < 1500 < clock_mhz.max()
+
+
+def test_advice_is_what_block_then_predicts_from_a_measured_time():
+    source = workload(
+        block=32,
+        counters={"inst_executed": 1e7, "dram_read_bytes": 1e6},
+        grid=500_000,
+        duration_us=400,
+    )
+    advised = first(source, clock=1200)
+    tried = first(source, clock=1200, block=advised["best_block"])
+
+    assert tried["predicted_ns"] == advised["best_block_ns"] < advised["predicted_ns"]
 
 
 def test_occupancy_and_waves_agree_with_nsight_computes_own():
@@ -159,6 +238,7 @@ def test_a_name_stays_text():
         (workload(), {"block": "-4"}, "not a shape for --block"),
         (workload(), {"grid": 4}, "Leave out --grid"),
         (workload(), {"trips": 4}, "--trips is for CUDA source"),
+        (workload(), {"include_dirs": [ROOT]}, "-I is for CUDA source"),
         (workload(), {"clock": "fast"}, "not a clock setting"),
         (workload(kind="h2d", bytes=4), {}, "has no kernel"),
         ({"op": workload()["op"]}, {}, "--device"),

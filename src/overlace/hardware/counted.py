@@ -39,7 +39,8 @@ def counted_devices(
         return alike
     device = describe_device(**described)
     if core_mhz and not device.clock_mhz:
-        device = describe_device(**described | {"clock_mhz": max(core_mhz, _USUAL_BOOST_MHZ)})
+        described["clock_mhz"] = max(core_mhz, _USUAL_BOOST_MHZ)
+        device = describe_device(**described)
     set_mhz = (attribute("memory_clock_rate") or 0) / 1e3
     stated = Reported.from_trace(
         None,
@@ -47,27 +48,28 @@ def counted_devices(
         l2_bytes=attribute("l2_cache_size"),
         memory_clock_mhz=set_mhz or device.memory_clock_mhz or memory_mhz,
     )
-    fp32_over_fp64 = attribute("single_to_double_precision_perf_ratio")
-    figures = _other_peaks(device, fp32_over_fp64) | figures_of(device) | dict(stated.figures)
+    figures = _other_peaks(device) | figures_of(device) | dict(stated.figures)
     return [replace(device, **device_fields(figures)), *alike]
 
 
 def _may_be_same(measured: float | None, listed: float | None) -> bool:
-    return not measured or not listed or abs(measured / listed - 1) <= _SAME_MEMORY
+    """A figure that no GPU could have says nothing."""
+    ratio = measured / listed if measured and listed else 1
+    return abs(ratio - 1) <= _SAME_MEMORY or not 0.03 < ratio < 30
 
 
-def _other_peaks(device: Device, fp32_over_fp64: float | None) -> dict[str, Figure]:
-    """Peaks beside FP32's, in the proportions of a board of the same architecture and line."""
+def _other_peaks(device: Device) -> dict[str, Figure]:
+    """Peaks beside FP32's, in the proportions of a board of the same architecture and line.
+
+    CUDA's attribute for the ratio of FP32 to FP64 is no help: it is half the truth since sm_86.
+    """
     fp32 = device.peak_flops.get("fp32")
     if not fp32 or device.is_builtin:
         return {}
     kin = [d for d in builtin_devices() if d.architecture == device.architecture]
     kin.sort(key=lambda other: ("GeForce" in other.name) != ("GeForce" in device.name))
-    peaks = {
+    return {
         f"peak_flops.{precision}": Figure(fp32 * peak / other.peak_flops["fp32"], "assumed")
         for other in kin[:1]
         for precision, peak in other.peak_flops.items()
     }
-    if fp32_over_fp64:
-        peaks["peak_flops.fp64"] = Figure(fp32 / fp32_over_fp64, "derived")
-    return peaks

@@ -56,7 +56,7 @@ def rescaled_by_throughputs(
     ratios = np.array(
         [
             norm(_OVERLAP, dram_after, part * on_sm) / norm(_OVERLAP, dram, part)
-            for part in chip * np.exp([[0], [-_SPREAD], [_SPREAD]])
+            for part in chip * np.exp(_SPREAD * np.array([[0], [-1], [1]]))
         ]
     )
     ratios = np.array([ratios[0], ratios.min(axis=0), ratios.max(axis=0)])
@@ -78,7 +78,7 @@ def _chip_ratio(chip: Floats, used: Throughputs, old: Rates, new: Rates, by_sms:
         np.nan_to_num(before),
         np.nan_to_num(np.where(np.isnan(after), before * by_sms, after)),
     )
-    rest = np.fmax.reduce([chip - before.max(axis=0) / _SATURATED, used.caches, used.sm])
+    rest = np.fmax(chip - before.max(axis=0) / _SATURATED, np.fmax(used.caches, used.sm))
     rest = rest.clip(_LEAST_CHIP_SHARE)
     return norm(_OVERLAP, rest * by_sms, *after) / norm(_OVERLAP, rest, *before)
 
