@@ -197,3 +197,10 @@ def test_a_report_is_read_through_ncu(report_read_by):
 def test_a_report_that_ncu_cannot_read_gets_the_command(report_read_by, script, cause):
     with pytest.raises(OverlaceError, match=rf"(?s){cause}.*ncu --import .*run.ncu-rep --csv"):
         report_read_by(script)
+
+
+def test_a_header_of_thousands_of_metrics_is_read_whole(read):
+    titles = ",".join(f"unit__{'long_' * 200}{at}.sum" for at in range(140))
+    counters = read(f"ID,Kernel Name,{titles},launch__grid_size\n0,k,{'1,' * 140}64\n")
+
+    assert counters.launches["blocks"].to_list() == [64]

@@ -72,8 +72,12 @@ def separator_of(header: str) -> str:
 
 
 def split_line(line: str, separator: str) -> list[str]:
-    rows = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
-    return [cell.strip() for cell in next(rows)]
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # One cell is too long. A header of many cells may be longer.
+        start = line[: csv.field_size_limit()]
+        cells = next(csv.reader([start], delimiter=separator, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
 
 
 def read_tables(source: Source, is_header: pl.Expr, last_needed: Sequence[str] = ()) -> list[Table]:
