@@ -102,6 +102,16 @@ def test_no_gain_passes_a_measured_throughput():
     assert advice.is_advised.tolist() == [True, True, False]
 
 
+def test_a_wider_block_is_not_advised_on_trust_to_a_busy_or_scattering_kernel():
+    square = {"blocks": 4e5, "threads_per_block": 256, "block_x": 16, "block_y": 16}
+    requests = {"warp_instructions": 1e9, "load_requests": 3e6, "store_requests": 3e6}
+    launches = Launches.of(**square, **requests, l1_bytes=6e6 * np.array([128, 128, 320]))
+
+    advice = advise_block_size(A100, launches, busiest_share=np.array([0.5, 0.89, 0.5]))
+
+    assert advice.is_advised.tolist() == [True, False, False]
+
+
 def test_a_shape_that_the_device_would_refuse_is_never_advised():
     launches = Launches.of(blocks=4e6, threads_per_block=8, registers=128, dram_bytes=2e8)
 

@@ -24,6 +24,8 @@ USUAL_SHAPES = tuple(
 GAIN_RATIO = 0.92  # A smaller gain is within the model's median error.
 _EQUAL_RATIO = 1.02
 _BEST_THREADS = (128, 256)
+_BUSY_SHARE = 0.8  # A kernel measured at this share of a peak has little to gain from a shape.
+_COALESCED_BYTES = 256  # A warp's request for consecutive doubles.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,8 +57,11 @@ def advise_block_size(
         device, launches, x * y, clocks, time_ns=time_ns, busiest_share=busiest_share
     )
     least = least_time_ratio(device, launches, clocks, time_ns, busiest_share)
+    is_advised = is_worth_trying(launches, x, y, ratio, least)
+    if busiest_share is not None:
+        is_advised &= (ratio < GAIN_RATIO) | ~(busiest_share > _BUSY_SHARE)
     return BlockAdvice(
-        is_advised=is_worth_trying(launches, x, y, ratio, least),
+        is_advised=is_advised,
         block_x=x,
         block_y=y,
         time_ratio=ratio,
@@ -99,9 +104,12 @@ def is_worth_trying(launches: Launches, x: Ints, y: Ints, ratio: Floats, least: 
 
     Counts do not show what such a block's shape does to its accesses, and measured sweeps favour
     the wide one. There it is enough that nothing is lost, and that the kernel has room to gain.
+    But where accesses are scattered, x may run across rows, and a wider block scatters them more.
     """
+    requests = launches.load_requests + launches.store_requests
+    is_scattered = launches.l1_bytes > _COALESCED_BYTES * requests
     is_other = (x != launches.block_x) | (y != launches.block_y)
-    is_wider = (y > 1) & is_other & (ratio < _EQUAL_RATIO) & (least < GAIN_RATIO)
+    is_wider = (y > 1) & is_other & (ratio < _EQUAL_RATIO) & (least < GAIN_RATIO) & ~is_scattered
     return (x > 0) & (launches.threads_per_block > 0) & ((ratio < GAIN_RATIO) | is_wider)
 
 
