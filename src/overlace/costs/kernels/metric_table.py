@@ -26,6 +26,8 @@ _HALF_PRECISION_PATHS = (
     "bf16_dst_fp32",
     "fp16_bf16_tf32_dst_fp32",
 )
+# The operations that take as long as one FP16 instruction of Ampere's.
+_OTHER_PATHS = {"tf32_dst_fp32": 2048, "int8": 8192, "fp8_sparsity_off": 8192}
 
 
 def _operations(**weights: float) -> Sum:
@@ -59,7 +61,8 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
             "smsp__inst_executed_pipe_tensor_op_hmma.sum",
             "smsp__inst_executed_pipe_tensor_subpipe_hmma.sum",
         ),
-        _opcodes("HMMA", "IMMA", "DMMA", metric=_PER_WARP),
+        {f"smsp__ops_path_tensor_src_{kind}.sum": 1 / ops for kind, ops in _OTHER_PATHS.items()},
+        _opcodes("HMMA", "IMMA", "QMMA", "DMMA", metric=_PER_WARP),
     ),
     "load_requests": (
         _in_l1("requests", *_LOADS),
@@ -154,6 +157,11 @@ SOURCES: Mapping[str, tuple[Sum, ...]] = {
     ),
     "tensor_flops": (
         {f"smsp__ops_path_tensor_src_{kind}.sum": 1 for kind in _HALF_PRECISION_PATHS},
+        {
+            f"smsp__ops_path_tensor_op_{op}_src_{kind}_sparsity_off.sum": 1
+            for op in ("hmma", "hgmma", "utchmma")
+            for kind in _HALF_PRECISION_PATHS
+        },
     ),
     "l1_bytes": (
         {"l1tex__t_bytes.sum": 1},

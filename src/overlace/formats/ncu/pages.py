@@ -18,6 +18,7 @@ from overlace.formats.text.tables import Table, has_header, header_with, read_ta
 _HEADER = header_with("kernel name", r"metric name|process id|[a-z0-9_]+__[a-z0-9_.]+")
 _IDENTITY = ("id", "process_id", "host_name", "kernel_name", "block_size", "grid_size", "device")
 _DESCRIBING = ("kernel_name", "grid_size", "block_size", "cc", "invocations")
+_METRIC_TITLE = re.compile(r"__|^memory_l[12]_|^inst_executed$")  # Source counters have no unit.
 _DURATION = "gpu__time_duration.sum"
 _PARTITION_HZ = "smsp__cycles_elapsed.avg.per_second"
 _ARITHMETIC_PER_CYCLE = re.compile(
@@ -57,7 +58,7 @@ def _launches_and_metrics(table: Table) -> pl.DataFrame:
     titles = table.cells.columns
     if "metric_name" in titles:
         launches, cells = _from_rows(table)
-    elif metrics := [title for title in titles if re.search("__|^memory_l[12]_", title)]:
+    elif metrics := [title for title in titles if _METRIC_TITLE.search(title)]:
         launches, cells = counters.cells_of_columns(table, "kernel_name", metrics)
     else:
         raise OverlaceError(f"{table.path} has no column of metrics. Export it with ncu --csv.")
