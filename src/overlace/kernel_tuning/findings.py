@@ -136,11 +136,12 @@ def _waste(launch: Launch) -> Iterator[Finding]:
         relief = dict.fromkeys(_L1_UNITS, min(share / (launch["shared"] or share), 1))
         yield launch.finding("shared_atomics", evidence, share / (launch.busiest or 1), relief)
     if (share := launch["uncoalesced_share"]) > 0.1:
+        evidence = f"Uncoalesced access wastes {share:.0%} of the global sectors"
+        share *= 1 - min(launch["local_share"], 1)
         relief = dict.fromkeys(("l1", "l2", "memory"), share)
         # The caches may already merge the sectors, and then DRAM moves no byte too many.
         needed = launch.readings["needed_dram_share"]
         relief["dram"] = share if needed is None else min(share, max(1 - needed, 0))
-        evidence = f"Uncoalesced access wastes {share:.0%} of the global sectors"
         yield launch.finding("coalescing", evidence, share * in_global, relief)
     if (share := launch["bank_conflict_share"]) > 0.1:
         of_l1 = min(launch["shared"] / (launch.loads.get("l1") or 1), 1) if launch["shared"] else 1

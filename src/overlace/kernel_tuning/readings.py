@@ -226,4 +226,5 @@ def _stalls(table: pl.DataFrame, metrics: _Metrics) -> pl.Series:
             shares[match[1]] = (pl.col(match[0]) / per_instruction).fill_nan(None).clip(0, 1)
         elif not match[1]:
             shares[match[2] or _NVPROF_STALLS.get(match[3], match[3])] = pl.col(match[0]) / 100
-    return table.with_columns(pl.struct(**shares).alias("stalls"))["stalls"]
+    stalls = pl.struct(share.alias(reason) for reason, share in shares.items())
+    return table.with_columns(stalls=stalls)["stalls"]

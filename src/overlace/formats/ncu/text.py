@@ -14,13 +14,20 @@ _LAUNCH = re.compile(
     r"(?:, Context \d+, Stream \d+|(?=, Device \d+, CC))"
     r"(?:, Device \d+)?(?:, CC (?P<cc>[\d.]+))?(?:, Invocations (?P<invocations>\d+))?\s*$"
 )
-_RULER = re.compile(r"^ *-{3,}(?: -{3,}){2,} *\r?$", re.MULTILINE)
+_RULER = re.compile(r"^[ \t]*-{3,}(?:[ \t]+-{3,}){2,}[ \t]*$", re.MULTILINE)
+_AFTER_TABLE = re.compile(r"\s*(?:(?:OPT|INF|WRN|ERR)\s|==|$)")
+# Labels end in a capital, and units do not. A summary's last value is the mean.
+_METRIC = re.compile(
+    r"(?P<metric_name>\S+(?: \S+)*?)\s+(?:(?P<metric_unit>%|(?:[KMGT](?=byte|hz))?[a-z/]+)\s+)?"
+    r"(?:[\d.,]+\s{2,}){0,2}(?P<metric_value>\d[\d.,]*(?:\s\d{3}[\d.,]*)*)"
+)
+_GPU_NAME = re.compile(r"(?P<metric_name>device__attribute_display_name)\s+(?P<metric_value>.+)")
 _TITLES = ("id", "kernel_name", "grid_size", "block_size", "cc", "invocations")
 _CELLS = ("metric_name", "metric_unit", "metric_value", "rule_description")
 
 
 def is_ncu_text(source: Source) -> bool:
-    head = source.head_text
+    head = "\n".join(lines_of(source.head_text)["text"])
     is_named = re.search(r", Context \d+, Stream \d+|, CC [\d.]+, Invocations", head)
     return bool(is_named and _RULER.search(head))
 
@@ -33,21 +40,19 @@ def read_text_table(source: Source) -> Table:
 
 def _rows(lines: pl.DataFrame) -> Iterator[dict[str, str | int | None]]:
     launch: dict[str, str | None] = {}
-    ends: list[int] = []
-    before = ""
+    is_in_table, before = False, ""
     for line, text in lines.iter_rows():
         if ", " in text and (found := _LAUNCH.search(text)):
             name = text[: found.start()].strip() or before.strip() or "unnamed"
             launch = {"id": str(line), "kernel_name": name, **found.groupdict()}
+            is_in_table = False
         elif _RULER.match(text):
-            ends = [dashes.end() for dashes in re.finditer("-+", text)]
-        elif launch and ends:
-            # A summary's last column is the mean.
-            name, unit, value = text[: ends[0]], text[ends[0] : ends[1]], text[ends[-2] :].strip()
-            is_metric = len(text.rstrip()) == ends[-1] and text[ends[-2]] == " "
-            if is_metric and (re.fullmatch(r"[\d.,\s]+", value) or "__" in name):
-                cells = (name.strip(), unit.strip() or None, value, None)
-            else:
-                cells = (None, None, None, text)
-            yield {"line": line, **launch, **dict(zip(_CELLS, cells, strict=True))}
+            is_in_table = True
+        elif launch:
+            is_in_table = is_in_table and not _AFTER_TABLE.match(text)
+            metric = is_in_table and _METRIC.fullmatch(text.strip())
+            cells = metric.groupdict() if metric else {"rule_description": text}
+            if is_in_table and (gpu := _GPU_NAME.fullmatch(text.strip())):
+                cells = gpu.groupdict()
+            yield {"line": line, **launch, **cells}
         before = text

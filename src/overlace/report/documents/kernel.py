@@ -144,7 +144,8 @@ def _blocks(result: KernelReport, kernels: pl.DataFrame) -> Iterator[Block]:
     footnote = "--full explains every kernel." if is_diagnosed and kernels.height > 1 else ""
     yield from (Gap(), Notes(result.notes), Paragraph(footnote, style="dim", views=View.FIRST))
     if result.ncu_command:
-        views = View.DETAILED if is_diagnosed else View.ALL
+        is_named = any("ncu --metrics" in note for note in result.notes)
+        views = View.ALL if is_named or not is_diagnosed else View.DETAILED
         yield from (Gap(views=views), Paragraph("To collect the counts:", views=views))
         yield Paragraph(result.ncu_command, style="command", views=views)
 
@@ -154,6 +155,10 @@ def _overview(kernels: pl.DataFrame, *, is_source: bool) -> Table:
     if kernels["counts"].count():
         caption += " With partial counts, a prediction is for the counted work alone."
     resources: dict[str, Column | str] = {"registers": "registers", "shared_bytes": "shared bytes"}
+    gain = {"max_speedup": Column("gain up to", lambda row: format_ratio(row["max_speedup"]))}
+    launch = {"blocks": "blocks", "shown_occupancy": "occupancy"}
+    # A screen has room for two of the measured times, the predicted ones and the launch.
+    is_crowded = kernels["measured_bound"].count() > 0 and kernels["shown_ns"].count() > 0
     return Table(
         "Kernels",
         kernels,
@@ -165,12 +170,12 @@ def _overview(kernels: pl.DataFrame, *, is_source: bool) -> Table:
             "shown_ns": "predicted",
             "counts": "counts",
             "bound_by": "bound",
-            "max_speedup": Column("gain up to", lambda row: format_ratio(row["max_speedup"])),
-            "blocks": "blocks",
-            "shown_occupancy": "occupancy",
+            **({} if is_crowded else {**gain, **launch}),
             **(resources if is_source else {}),
         },
         {
+            **gain,
+            **launch,
             "fix": "first fix",
             "limited_by": "occupancy limit",
             "threads_per_block": "threads",

@@ -28,11 +28,10 @@ _CAUSES = {
 
 
 def facts(row: Row, what_if: str | None) -> dict[str, str | None]:
-    has_report = bool(row["measured_bound"] or row["throughputs"])
     findings = (row["findings"] or [])[:_MOST_FINDINGS]
     return {
         "Time": _measured_time(row) if row["measured_ns"] else _predicted_time(row),
-        "Bound by": cause(row["measured_bound"]) if has_report else _modelled_bound(row),
+        "Bound by": cause(row["measured_bound"]) or _modelled_bound(row),
         "Busy": _throughputs(row),
         "Stalls": _stalls(row),
         "Memory": ", ".join(_accesses(row)),
@@ -69,7 +68,7 @@ def _measured_time(row: Row) -> str:
 def _predicted_time(row: Row) -> str | None:
     if row["predicted_ns"] is None:
         return None
-    time = _interval(row)
+    time = _interval(row) + (", predicted" if row["measured_bound"] else "")
     if row["baseline_ns"] != row["predicted_ns"]:
         time += f"; {format_ns(row['baseline_ns'])} with its own block size"
     return time
@@ -97,7 +96,8 @@ def _model(row: Row) -> str | None:
     if not row["measured_ns"] or row["predicted_ns"] is None or row["basis"] == "measured":
         return None
     if row["is_partial"]:
-        return _interval(row) if row["predicted_ns"] <= row["measured_ns"] else None
+        is_telling = not row["throughputs"] and row["predicted_ns"] <= row["measured_ns"]
+        return _interval(row) if is_telling else None
     if row["model_agrees"] is False:
         what = "utilisation" if row["low_ns"] <= row["measured_ns"] <= row["high_ns"] else "time"
         return (
@@ -152,12 +152,18 @@ def _finding(finding: Row) -> str:
 
 def _modelled_bound(row: Row) -> str | None:
     if row["bound"] is None:
-        return None
+        is_report = row["throughputs"] or row["achieved_occupancy"] or row["stalls"]
+        return (
+            "unknown: the file lacks throughputs, which ncu --set full measures"
+            if is_report
+            else None
+        )
     shares = {name: share for name, share in (row["shares"] or {}).items() if name != "latency"}
     busy = ", ".join(f"{NAMES.get(name, name)} {shares[name]:.0%}" for name in _ranked(shares))
     among = ", among what is counted" if row["is_partial"] else ""
     modelled = ", by the model" if row["measured_ns"] else ""
-    return f"{cause(row['bound'])}{among}{modelled}" + (f". Busy: {busy}" if busy else "")
+    busy = f". Busy: {busy}" if busy and not row["throughputs"] else ""
+    return f"{cause(row['bound'])}{among}{modelled}{busy}"
 
 
 def _launch(row: Row) -> str:
