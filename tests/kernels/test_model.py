@@ -42,6 +42,7 @@ def moved(launches, after, measured_ns=None, **options):
         ({"special_instructions": 1e11}, "special"),
         ({"shared_transactions": 1e9}, "shared"),
         ({"l2_bytes": 1e11, "dram_bytes": 0}, "l2"),
+        ({"atomic_sectors": 1e7, "atomic_addresses": 1}, "atomics"),
         ({"warp_instructions": 1e6, "blocks": 1, "threads_per_block": 32}, "latency"),
         ({"warp_instructions": 10, "blocks": 1}, "launch"),
     ],
@@ -187,3 +188,22 @@ def test_clocks_are_parsed_and_checked_against_the_device():
             parse_clocks(text)
     with pytest.raises(OverlaceError, match=r"cannot run a core clock of 1\.4 MHz"):
         predict_kernels(A100, STREAMING, Clocks(1.4))
+
+
+def test_atomics_on_one_address_take_turns_and_spread_ones_do_not():
+    launches = Launches.of(**FULL, atomic_sectors=1e7, atomic_addresses=[1, 1e6])
+
+    contended_ns, spread_ns = predict_kernels(A100, launches).time_ns
+
+    assert contended_ns == pytest.approx(1e7 * 3 / 1.41, rel=0.01)
+    assert spread_ns < contended_ns / 30
+    assert predict_kernels(A100, Launches.of(**FULL, atomic_sectors=1e7)).high_ns > contended_ns
+
+
+@pytest.mark.parametrize("count", ["barriers", "l1_lines", "l1_wavefronts", "l2_requests"])
+def test_barriers_and_scattered_requests_cost_time(count):
+    launches = Launches.of(**FULL, warp_instructions=1e8, **{count: [1, 3e8]})
+
+    few_ns, many_ns = predict_kernels(A100, launches).time_ns
+
+    assert many_ns > 2 * few_ns

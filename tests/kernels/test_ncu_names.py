@@ -1,5 +1,6 @@
 """Chips differ in their metrics' names, as `ncu --query-metrics --chips` lists them."""
 
+import os
 import re
 
 import numpy as np
@@ -65,3 +66,21 @@ def test_the_full_sets_arithmetic_per_cycle_gives_counts_whatever_the_time(tmp_p
 
     assert counts["fp64_instructions"].tolist() == [600_000, 600_000]
     assert counts["l2_write_bytes"].tolist() == [96, 96]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the stand-in for ncu is a shell script")
+def test_a_reports_opcodes_give_the_pipes_counts(tmp_path, monkeypatch):
+    head = '"ID","Kernel Name","sass__inst_executed_per_opcode"'
+    (ncu := tmp_path / "ncu").write_text(
+        f"""#!/bin/sh
+        case "$*" in *instances*) cell="9 (BAR: 5; EXIT: 4)";; *) cell=9;; esac
+        printf '{head}\\n"","",""\\n"0","k","%s"\\n' "$cell"
+        """
+    )
+    ncu.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / "run.ncu-rep").write_bytes(b"NVR\0" + bytes(40))
+
+    metrics = read_counters(tmp_path / "run.ncu-rep").metrics
+
+    assert counted(metrics.row(0, named=True)) == {"barriers": 5, "tensor_instructions": 0}

@@ -86,6 +86,11 @@ class Launches(Columns):
         return np.any([~np.isnan(getattr(self, name)) for name in work], axis=0)
 
     @property
+    def is_from_ncu(self) -> Flags:
+        """Whether each launch has the fine counts that only Nsight Compute takes."""
+        return self.l1_wavefronts > 0
+
+    @property
     def flops(self) -> Floats:
         """In all precisions. NaN where none is counted."""
         parts = np.array([self.fp16_flops, self.fp32_flops, self.fp64_flops, self.tensor_flops])

@@ -12,6 +12,8 @@ from overlace.trace.arrays import Floats
 RESOURCES = ("issue", "fp32", "fp64", "special", "tensor", "shared", "l1", "l2", "dram", "atomics")
 _SECTORS_PER_LINE = 4
 _PLAIN_REGISTERS = 32
+# The usual order is low to make up for L1's replays, which a count of wavefronts includes.
+_COUNTED_OVERLAP = 1.6
 _HIDDEN_ASYNC_SHARE = 0.75  # A pipeline of four stages waits for one of them.
 _TINY = 1e-9
 
@@ -21,9 +23,10 @@ class Demands:
     busy_ns: dict[str, Floats]  # By resource, on the SM that gets the most blocks.
     latency_ns: Floats  # The launch's time if no resource were ever contended.
     dispatch_ns: Floats  # The time to start its blocks.
+    sm_overlap: Floats  # The order of the norm over an SM's times.
 
 
-def norm(order: float, *parts: Floats) -> Floats:
+def norm(order: float | Floats, *parts: Floats) -> Floats:
     """The p-norm. Order 1 adds the times; a higher order overlaps them, and tends to the largest."""
     return sum((part + _TINY) ** order for part in parts) ** (1 / order)
 
@@ -31,7 +34,7 @@ def norm(order: float, *parts: Floats) -> Floats:
 def combined_ns(rates: Rates, demands: Demands) -> Floats:
     """The time without the launch's fixed cost."""
     on_chip = [ns for resource, ns in demands.busy_ns.items() if resource != "dram"]
-    sm_ns = norm(rates.timing["sm_overlap"], *on_chip, demands.latency_ns, demands.dispatch_ns)
+    sm_ns = norm(demands.sm_overlap, *on_chip, demands.latency_ns, demands.dispatch_ns)
     return norm(rates.timing["dram_overlap"], sm_ns, demands.busy_ns["dram"])
 
 
@@ -108,6 +111,7 @@ def demands_of(rates: Rates, work: Launches, fit: Occupancy, *, has_tail: bool =
         busy_ns=busy_ns,
         latency_ns=rounded_up(blocks_on_sm / resident) * drain * warp_ns,
         dispatch_ns=blocks_on_sm * timing["block_start_cycles"] / rates.cycles_per_ns,
+        sm_overlap=timing["sm_overlap"] * np.where(work.is_from_ncu, _COUNTED_OVERLAP, 1),
     )
 
 
@@ -121,7 +125,9 @@ def atomics_ns(rates: Rates, sectors: Floats, addresses: Floats | float) -> Floa
 def _shared_and_l1_cycles(rates: Rates, work: Launches) -> tuple[Floats, Floats]:
     timing = rates.timing
     requests = work.load_requests + work.store_requests + work.atomic_requests
-    shared = work.shared_transactions / timing["shared_transactions_per_cycle"]
+    # An atomic both reads and writes its banks. Its conflicts are among the transactions.
+    accesses = work.shared_transactions + work.shared_atomics
+    shared = accesses / timing["shared_transactions_per_cycle"]
     passes = np.maximum.reduce([requests, work.l1_wavefronts, work.l1_lines])
     l1 = np.maximum(
         work.l1_bytes / timing["l1_bytes_per_cycle"], passes / timing["l1_requests_per_cycle"]
