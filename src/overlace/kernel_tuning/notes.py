@@ -81,7 +81,8 @@ def _missing_counts(
     if inputs.kind == "timeline":
         yield (
             "A timeline has launch shapes and times, but no counts, so it does not show a limiter. "
-            "`overlace analyze` shows where its time went. For CUDA, collect counts with "
+            "`overlace analyze` shows where its time went, and `overlace predict` knows its "
+            "operators, so it times another GPU better. For CUDA, collect counts with "
             "`overlace record --counters model`, or with ncu --metrics."
         )
     elif untimed == kernels.height and not inputs.launches.has_counts.any():
