@@ -12,14 +12,14 @@ _SHAPE = r"\(\d+, ?\d+, ?\d+\)"
 _LAUNCH = re.compile(
     rf"(?:(?P<grid_size>{_SHAPE})x(?P<block_size>{_SHAPE})|, \d{{4}}-\w+-\d+ [\d:]+)?"
     r"(?:, Context \d+, Stream \d+|(?=, Device \d+, CC))"
-    r"(?:, Device \d+)?(?:, CC (?P<cc>[\d.]+))?(?:, Invocations (?P<invocations>\d+))?\s*$"
+    r"(?:, Device \d+)?(?:, CC (?P<cc>[\d.]+))?(?:, Invocations (?P<invocations>\d+))?"
 )
 _RULER = re.compile(r"^[ \t]*-{3,}(?:[ \t]+-{3,}){2,}[ \t]*$", re.MULTILINE)
 _AFTER_TABLE = re.compile(r"\s*(?:(?:OPT|INF|WRN|ERR)\s|==|$)")
 # Labels end in a capital, and units do not. A summary's last value is the mean.
 _METRIC = re.compile(
     r"(?P<metric_name>\S+(?: \S+)*?)\s+(?:(?P<metric_unit>%|(?:[KMGT](?=byte|hz))?[a-z/]+)\s+)?"
-    r"(?:[\d.,]+\s{2,}){0,2}(?P<metric_value>\d[\d.,]*(?:\s\d{3}[\d.,]*)*)"
+    r"(?:[\d.,]+\s+[\d.,]+\s+)??(?P<metric_value>\d{1,3}(?:\s\d{3})+(?:[.,]\d+)?|\d[\d.,]*)"
 )
 _GPU_NAME = re.compile(r"(?P<metric_name>device__attribute_display_name)\s+(?P<metric_value>.+)")
 _TITLES = ("id", "kernel_name", "grid_size", "block_size", "cc", "invocations")

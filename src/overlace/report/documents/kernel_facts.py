@@ -229,7 +229,8 @@ def _block_size(row: Row) -> str | None:
                 f"measure {flags}: wide blocks usually win, though the model sees no gain ({after})"
             )
         return f"{advice}. {tie}".removesuffix(". ")
-    if row["findings"]:  # They say what to do, which may be another block.
+    # Findings say what to do, which may be another block, and a bare time is no ground to keep one.
+    if row["findings"] or (row["measured_ns"] and row["counted_ns"] is None):
         return None
     if tie:
         return f"keep {row['best_block']}. {tie}" if row["best_block"] else tie
