@@ -139,7 +139,7 @@ def test_a_model_that_the_measurement_contradicts_shows_no_utilisation(tmp_path)
     found = first(changed)
 
     assert found["model_agrees"] is False
-    assert (found["shares"], found["roofline_ns"], found["power_w"]) == (None, None, None)
+    assert {*found["shares"].values(), found["roofline_ns"], found["power_w"]} == {None}
 
 
 def test_each_launch_is_scaled_from_its_own_clock():

@@ -80,10 +80,9 @@ def _missing_counts(
     untimed = kernels["predicted_ns"].null_count()
     if inputs.kind == "timeline":
         yield (
-            "A timeline has launch shapes and times, but no counts, so it does not show a limiter. "
-            "`overlace analyze` shows where its time went, and `overlace predict` knows its "
-            "operators, so it times another GPU better. For CUDA, collect counts with "
-            "`overlace record --counters model`, or with ncu --metrics."
+            "A timeline has no counts, so it shows no limiter. `overlace analyze` shows where its "
+            "time went, and `overlace predict` times another GPU better. For CUDA, collect counts "
+            "with `overlace record --counters model`."
         )
     elif untimed == kernels.height and not inputs.launches.has_counts.any():
         yield (

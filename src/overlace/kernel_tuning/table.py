@@ -121,8 +121,7 @@ def kernel_table(
             kernel_power_w(device, launches, time_ns, clocks, is_looped=True), is_trusted
         ),
     }
-    has_shares = pl.lit(pl.Series(is_trusted))
-    return pl.DataFrame(columns).with_columns(pl.when(has_shares).then("shares")).hstack(measured)
+    return pl.DataFrame(columns).hstack(measured)
 
 
 def _bound(modelled: pl.Series, unchanged: pl.Series | None, measured: pl.Series) -> pl.Series:
