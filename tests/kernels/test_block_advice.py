@@ -83,9 +83,9 @@ def test_any_advice_equals_the_prediction_stays_under_the_roof_and_says_what_it_
     assert 40 < advised.height < 180
     assert (advised["best_block_ns"] >= advised["roofline_ns"]).all()
     assert advised["block_tie"].str.contains("blockDim").all()
-    tiled = advised.filter(advised["shared_bytes"] > 0)
+    tiled = kernels.filter(kernels["shared_bytes"] > 0)
     assert tiled["block_tie"].str.contains("may tie").all()
-    assert (tiled["best_block_ns"] < 0.93 * tiled["predicted_ns"]).all()
+    assert tiled.height and tiled["best_block_ns"].count() == 0
     for (threads,), rows in advised.group_by("best_block"):
         chosen = [op for op in ops if op["name"] in rows["name"]]
         after = overlace.kernel({"device": "a100", "op": chosen}, block=threads).kernels

@@ -1,5 +1,6 @@
 """The diagnosis from what a report measured, against the right readings of published reports."""
 
+import csv
 import io
 from functools import cache
 
@@ -28,6 +29,7 @@ TEXT = """\
     OPT   This kernel has uncoalesced shared accesses resulting in a total of 900 excessive
           wavefronts (90% of the total 1000 wavefronts).
 """
+SECTORS = "l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_ld.ratio"
 
 
 @cache
@@ -87,6 +89,71 @@ def test_printed_text_is_diagnosed_and_unlike_launches_stay_apart(tmp_path, enco
     # Without its conflicts, DRAM is the next to fill.
     assert [(f["kind"], f["max_speedup"]) for f in first["findings"]] == [("bank_conflicts", 2)]
     assert "9.00 ms" in screen(result) and "1.52 ms" in screen(result)
+
+
+def launch(tmp_path, block="32, 32, 1", grid="4096, 64, 1", **metrics):
+    """The result for a raw page of one launch on an A100."""
+    cells = {"ID": 0, "Kernel Name": "k", "Block Size": f"({block})", "Grid Size": f"({grid})"}
+    cells |= {"CC": "8.0", "device__attribute_display_name": "NVIDIA A100-SXM4-40GB"}
+    cells |= {"gpu__time_duration.sum": 5e6, "launch__registers_per_thread": 40, **metrics}
+    units = ["ns" if "duration" in name else "" for name in cells]
+    with (path := tmp_path / "raw.csv").open("w") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerows([cells, units, cells.values()])
+    return overlace.kernel(path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "metrics", "is_advised"),
+    [
+        ({}, {SECTORS: 4}, True),
+        ({}, {}, False),
+        ({}, {SECTORS: 32}, False),
+        ({}, {SECTORS: 4, "smsp__warp_issue_stalled_barrier_per_warp_active.pct": 40}, False),
+        ({}, {SECTORS: 4, "launch__shared_mem_per_block_static": 4096}, False),
+        ({"block": "1024, 1, 1", "grid": "1, 1, 1"}, {}, False),
+    ],
+)
+def test_unseen_code_is_advised_a_block_only_where_nothing_speaks_against_it(
+    tmp_path, shape, metrics, is_advised
+):
+    assert launch(tmp_path, **shape, **metrics).kernels["best_block_ns"].count() == is_advised
+
+
+def test_a_file_without_throughputs_is_sent_to_the_full_set(tmp_path):
+    result = launch(tmp_path, **{"smsp__inst_executed.sum": 1e6})
+
+    assert "5.00 ms measured" in screen(result)
+    assert "ncu --set full" in screen(result) and "ncu --metrics" not in screen(result)
+
+
+def test_bank_conflicts_come_first_where_they_fill_turings_l1(tmp_path):
+    share, stage = ".pct_of_peak_sustained_elapsed", "l1tex__data_pipe_lsu_wavefronts"
+    metrics = {f"l1tex__throughput.avg{share}": 90, f"{stage}.avg{share}": 45}
+    metrics |= {f"{stage}_mem_shared.sum{share}": 45, f"{stage}_mem_shared.sum": 1000}
+    metrics |= {"derived__memory_l1_wavefronts_shared_excessive": 750}
+    first = launch(tmp_path, **metrics).kernels["findings"][0][0]
+
+    assert (first["kind"], first["max_speedup"]) == ("bank_conflicts", 4)
+
+
+def test_occupancy_far_under_the_possible_is_a_finding(tmp_path):
+    metrics = {"sm__warps_active.avg.pct_of_peak_sustained_active": 40}
+    metrics |= {"sm__maximum_warps_per_active_cycle_pct": 80, "launch__waves_per_multiprocessor": 9}
+    first = launch(tmp_path, **metrics).kernels["findings"][0][0]
+
+    assert (first["kind"], first["max_speedup"]) == ("short_warps", 2)
+
+
+def test_a_failed_profile_is_called_one(tmp_path):
+    failed = launch(tmp_path, "0, 0, 0", "0, 0, 0", **{"gpu__time_duration.sum": "nan"})
+
+    assert [note[:20] for note in failed.notes] == ["Nothing was measured"]
+
+
+def test_a_page_names_each_kernel_that_it_explains():
+    html = report("gtx1660s_dot_atomics").page().html
+
+    assert "<h2>dot_prod_naive</h2>" in html and "<h2>dot_prod</h2>" in html
 
 
 def test_nvprofs_levels_name_the_limiter():

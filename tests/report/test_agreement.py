@@ -33,9 +33,9 @@ def names_by_lane(scene):
 def test_partial_counts_give_no_time_range_or_power_as_if_they_were_whole():
     page = overlace.kernel(shared("traces/ncu/cc75_details_page.csv")).page()
 
-    assert "counted work alone" in page.verdict
     assert "measured at 21.1 ms" in page.verdict
-    assert figures(page)["Bound by"].value == "issue slots"
+    assert "Predicted" not in figures(page)
+    assert figures(page)["Bound by"].value == "DRAM"
     assert figures(page)["Occupancy"].aside == ""
     assert not {"low", "high", "power", "better block"} & set(table(page, "Kernels")[0])
 

@@ -27,10 +27,17 @@ _COOPERATING = (
 )
 _UNSEEN = "Its indexing must follow blockDim, and the grid must change to keep the same threads."
 _MOST_BLOCKS_Y = 65_535  # CUDA's limit.
+_COOPERATES = (
+    pl.col("stalls").list.eval(pl.element().struct["reason"]).list.contains("barrier")
+).fill_null(False)
+_IS_COALESCED = pl.coalesce(
+    pl.col("uncoalesced_share") <= 0.1, pl.col("sectors_per_request") <= 4, False
+)
 
 
 def block_advice(
     inputs: KernelInputs,
+    measured: pl.DataFrame,
     options: SourceOptions,
     clocks: Clocks | None,
     *,
@@ -44,22 +51,28 @@ def block_advice(
     is_open = np.isfinite(given_ns) & ~is_3d
     lacks_size = inputs.rows["shared_bytes"].is_null().to_numpy()
     may_tie = may_tie_its_block(launches) | (lacks_size & (launches.shared_transactions > 0))
+    may_tie |= measured.select(_COOPERATES).to_series().to_numpy()
     grids: list[str | None] = [None] * len(launches)
     if inputs.kind == "source":
         ties = "The code ties the block's shape: " + inputs.rows["block_tie"] + "."
         advice, grids = _recounted(inputs, options, clocks, is_open & ties.is_null().to_numpy())
         is_advised = advice.is_advised
+        if not options.block:  # A tied kernel without a time may have a guessed block.
+            threads = np.where(np.isfinite(given_ns) | ties.is_null().to_numpy(), threads, 0)
     else:
         ties = pl.Series([None] * len(launches), dtype=pl.String)
         advice = advise_block_size(
             inputs.device, launches, clocks, time_ns=given_ns, busiest_share=busiest_share
         )
-        is_advised = advice.is_advised & is_open
-        # Only a predicted gain is worth rewriting tiles for, or leaving the block asked for.
-        needs_gain = may_tie | (options.block is not None)
-        if options.block:
+        # Unseen code that shares a tile, or is written for one block, may break with another shape.
+        is_advised = advice.is_advised & is_open & ~may_tie & (launches.blocks != 1)
+        if inputs.kind == "counters":
+            # Where x may run across rows, no count says what another width does to the accesses.
+            is_coalesced = measured.select(_IS_COALESCED).to_series().to_numpy()
+            is_advised &= (launches.block_y <= 1) | is_coalesced
+        if options.block:  # Only a predicted gain is worth leaving the block asked for.
             threads = np.full_like(threads, np.prod(options.block))
-        is_advised &= ~needs_gain | (given_ns * advice.time_ratio < GAIN_RATIO * present_ns)
+            is_advised &= given_ns * advice.time_ratio < GAIN_RATIO * present_ns
     needs = np.select(
         [
             may_tie & (is_advised | (inputs.kind != "source")),

@@ -113,7 +113,8 @@ class Launch:
             return [self.finding("launch", evidence)._replace(max_speedup=None)]
         causes = [*_waste(self), *_idle_sms(self)]
         found = [f for f in causes if (f.max_speedup or math.inf) >= _LEAST_GAIN]
-        best = max((f.max_speedup or 1 for f in found), default=1)
+        # Low occupancy does not say what the warps that are there wait for.
+        best = max((f.max_speedup or 1 for f in found if f.kind != "short_warps"), default=1)
         for symptom in _symptoms(self):
             gain = symptom.max_speedup or 1
             # It is worth naming where no cause accounts for most of it.
@@ -144,7 +145,9 @@ def _waste(launch: Launch) -> Iterator[Finding]:
         relief["dram"] = share if needed is None else min(share, max(1 - needed, 0))
         yield launch.finding("coalescing", evidence, share * in_global, relief)
     if (share := launch["bank_conflict_share"]) > 0.1:
-        of_l1 = min(launch["shared"] / (launch.loads.get("l1") or 1), 1) if launch["shared"] else 1
+        # Turing's data stage is full at half of its nominal peak, so compare like with like.
+        l1 = launch["l1_data"] or launch.loads.get("l1") or 1
+        of_l1 = min(launch["shared"] / l1, 1) or 1
         evidence = f"Bank conflicts are {share:.0%} of the shared memory's wavefronts"
         relief = {"shared": share, "l1": share * of_l1, "memory": share}
         yield launch.finding("bank_conflicts", evidence, share * min(of_l1, in_shared), relief)
@@ -178,6 +181,10 @@ def _idle_sms(launch: Launch) -> Iterator[Finding]:
     elif 0 < launch["active"] < _SATURATED and launch["duration_ns"] > 10 * _EMPTY_KERNEL_NS:
         evidence = f"The SMs are idle for {1 - launch['active']:.0%} of the time"
         yield launch.finding("imbalance", evidence, 1 - launch["active"])
+    achieved, possible = launch["achieved_occupancy"], launch["theoretical_occupancy"]
+    if waves >= 4 and 0 < achieved < 0.7 * possible:
+        evidence = f"Occupancy is {achieved:.0%} of a possible {possible:.0%}"
+        yield launch.finding("short_warps", evidence, 1 - achieved / possible)
     # A busy kernel has warps enough, and one on tensor cores trades them for registers on purpose.
     lacks_warps = not launch.is_busy and launch["tensor"] < 0.2
     if 0 < (occupancy := launch["theoretical_occupancy"]) <= 0.5 and lacks_warps:
@@ -195,15 +202,22 @@ def _idle_sms(launch: Launch) -> Iterator[Finding]:
 def _symptoms(launch: Launch) -> Iterator[Finding]:
     """The busiest unit, and what the warps wait for."""
     unit = launch.bound
+    # The profiler's figure for L1 is higher where the SMs are idle for a part of the time.
+    is_higher = launch["l1"] > launch.busiest + 0.015
+    aside = f" (L1 {format_load(launch['l1'])} while its SM works)" if is_higher else ""
     if unit in launch.loads and launch.is_busy:
         load = launch.loads["l1" if unit == "shared" and "l1" in launch.loads else unit]
         name = NAMES.get(unit, unit)
-        evidence = f"{name[0].upper()}{name[1:]} at {format_load(load)} of peak"
+        evidence = f"{name[0].upper()}{name[1:]} at {format_load(load)} of peak{aside}"
         relieved = (*_L1_UNITS, "memory") if unit in _L1_UNITS else (unit,)
-        is_open = unit not in (*_AT_THE_ROOF, "compute", "memory") and len(launch.loads) > 1
-        yield launch.finding(unit, evidence, 1, dict.fromkeys(relieved, is_open))
+        has_next = any(other not in relieved for other in launch.loads)
+        is_open = has_next and unit not in (*_AT_THE_ROOF, "compute", "memory")
+        finding = launch.finding(unit, evidence, 1, dict.fromkeys(relieved, is_open))
+        if unit in _AT_THE_ROOF and load < _SATURATED:
+            finding = finding._replace(advice=f"{REMEDIES['unsaturated']} {finding.advice}")
+        yield finding
     elif unit == "latency" and not launch.stalls:
-        yield launch.finding(unit, f"No unit is over {launch.busiest:.0%} busy")
+        yield launch.finding(unit, f"No unit is over {launch.busiest:.0%} busy{aside}")
     if launch.busiest < _SATURATED and unit != "atomics":
         for reason, share in list(launch.stalls.items())[:2]:
             # Beside a busy unit, most stalls are only its queue.

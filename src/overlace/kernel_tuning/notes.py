@@ -16,6 +16,8 @@ from overlace.costs.power import is_power_fitted
 from overlace.hardware.device import Device
 from overlace.hardware.unknown import HOW_TO_DESCRIBE
 from overlace.kernel_tuning.inputs import KernelInputs
+from overlace.trace.arrays import Flags
+from overlace.units import counted
 
 _LAUNCH_METRICS = (
     "gpu__time_duration.sum",
@@ -49,7 +51,7 @@ def notes_on(
     yield from inputs.device.caveats
     if inputs.kind != "source":
         yield from _missing_counts(inputs, kernels, missing)
-        yield from _missing_shapes(inputs)
+        yield from _missing_shapes(inputs, ~_is_unmeasured(kernels).to_numpy())
     if missing and _predates_volta(inputs.device) and not inputs.is_other_device:
         yield f"On {inputs.device.name} itself, count with nvprof --csv --metrics all instead."
     if inputs.measured_on:
@@ -84,21 +86,35 @@ def _missing_counts(
             "time went, and `overlace predict` times another GPU better. For CUDA, collect counts "
             "with `overlace record --counters model`."
         )
+    elif inputs.kind == "counters" and (failed := _is_unmeasured(kernels)).any():
+        yield (
+            f"Nothing was measured of {counted(failed.sum(), 'launch', 'launches')}. If the profiler "
+            "reported an error, fix that first. Then profile with ncu --set full."
+        )
     elif untimed == kernels.height and not inputs.launches.has_counts.any():
         yield (
             "No time is predicted, since all counts are missing, such as those of instructions and "
             "DRAM bytes. Collect the counts with ncu --metrics."
         )
     elif missing and kernels["measured_bound"].has_nulls():
+        if inputs.kind == "counters" and not kernels["measured_ns"].has_nulls():
+            yield "The file lacks the throughputs that name a limiter. Profile with ncu --set full."
+            return
         listed = ", ".join(count.replace("_", " ") for count in missing)
         floor = " The real time can be far longer." if kernels["is_partial"].any() else ""
         yield f"Missing counts: {listed}.{floor} Collect them with ncu --metrics."
 
 
-def _missing_shapes(inputs: KernelInputs) -> Iterator[str]:
+def _is_unmeasured(kernels: pl.DataFrame) -> pl.Series:
+    """A launch that failed under the profiler is listed without even a block size."""
+    known = pl.col("measured_ns", "counted_ns", "measured_bound", "threads_per_block")
+    return kernels.select(pl.all_horizontal(known.is_null())).to_series()
+
+
+def _missing_shapes(inputs: KernelInputs, is_known: Flags) -> Iterator[str]:
     launches = inputs.launches
     lacking = {"--grid": launches.blocks == 0, "--block": launches.threads_per_block == 0}
-    if flags := [flag for flag, rows in lacking.items() if rows.any()]:
+    if flags := [flag for flag, rows in lacking.items() if (rows & is_known).any()]:
         yield (
             "Where the launch shape is missing, a kernel is assumed to fill the GPU. Give "
             f"{' and '.join(flags)} for its occupancy and waves."

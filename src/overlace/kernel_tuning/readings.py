@@ -59,6 +59,7 @@ _SHARES = {
     "busiest_slice_atomics": (
         "lts__d_atomic_input_cycles_active.max.pct_of_peak_sustained_elapsed",
     ),
+    "l1_data": ("l1tex__data_pipe_lsu_wavefronts",),
     "shared_atomics": (f"{_SHARED_WAVEFRONTS}_op_atom.sum.pct_of_peak_sustained_elapsed",),
     "l1_hit_share": ("l1tex__t_sector_hit_rate.pct", "tex_cache_hit_rate"),
     "l2_hit_share": ("lts__t_sector_hit_rate.pct", "l2_tex_hit_rate"),

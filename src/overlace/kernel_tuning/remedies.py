@@ -62,6 +62,9 @@ REMEDIES = {
     "grid": "Split the work over more blocks, batch several launches, or run others beside it.",
     "tail": "Size the grid to whole waves, or use more and smaller blocks.",
     "imbalance": "Even out the work of the blocks, or use more and smaller ones.",
+    "short_warps": "Its warps end early or unevenly: give each thread more work, as in a "
+    "grid-stride loop, and leave none idle.",
+    "unsaturated": "Keep it fed: several elements a thread, wide loads, and loads before uses.",
     "registers": "Cap them with __launch_bounds__, if that spills none.",
     "shared_size": "Use a smaller tile, or more threads for each.",
     "block_size": "Use 128 to 256 threads a block, if the code allows it.",

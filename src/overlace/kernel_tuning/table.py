@@ -68,6 +68,7 @@ def kernel_table(
     given_ns = np.where(is_counted & is_whole, unblocked.time_ns, np.nan)
     advice = block_advice(
         inputs,
+        measured,
         options,
         clocks,
         given_ns=np.where(

@@ -33,7 +33,7 @@ from overlace.units import SECOND, format_ns, format_ratio, format_share
 _LONGEST_LABEL = 60
 _MOST_SHAPES = 3  # Of one kernel, that get a row each.
 _UNLIKE = 1.5  # A gap of this ratio between launches' times parts them.
-_EXPLAINED_ON_A_PAGE = 10
+_EXPLAINED_ON_A_PAGE = 3
 _OCCUPANCY_LIMITS = {
     "warps": "warp slots",
     "blocks": "block slots",
@@ -132,7 +132,7 @@ def _labels(names: list[str]) -> dict[str, str]:
 
 
 def _blocks(result: KernelReport, kernels: pl.DataFrame) -> Iterator[Block]:
-    yield Paragraph(_verdict(kernels), style="verdict", views=View.PAGE)
+    yield Paragraph(_verdict(kernels, result.what_if), style="verdict", views=View.PAGE)
     yield _overview(kernels, is_source=result.origin == "CUDA source")
     is_diagnosed = kernels["measured_bound"].count() > 0
     for place, row in enumerate(kernels.iter_rows(named=True)):
@@ -145,7 +145,8 @@ def _blocks(result: KernelReport, kernels: pl.DataFrame) -> Iterator[Block]:
     yield from (Gap(), Notes(result.notes), Paragraph(footnote, style="dim", views=View.FIRST))
     if result.ncu_command:
         is_named = any("ncu --metrics" in note for note in result.notes)
-        views = View.ALL if is_named or not is_diagnosed else View.DETAILED
+        is_measured = is_diagnosed or result.origin == "Nsight Compute"
+        views = View.ALL if is_named or not is_measured else View.FULL
         yield from (Gap(views=views), Paragraph("To collect the counts:", views=views))
         yield Paragraph(result.ncu_command, style="command", views=views)
 
@@ -199,7 +200,7 @@ def _label(row: Row) -> str:
     return shortened(row["label"], _LONGEST_LABEL)
 
 
-def _verdict(kernels: pl.DataFrame) -> str:
+def _verdict(kernels: pl.DataFrame, what_if: str | None) -> str:
     top = kernels.row(0, named=True)
     bound = cause(top["measured_bound"] or top["bound"])
     bound = f", and is bound by {bound}." if bound else "."
@@ -220,6 +221,8 @@ def _verdict(kernels: pl.DataFrame) -> str:
     if kernels.height > 1 and top["sum_ns"]:
         share = format_share(top["sum_ns"], float(kernels["sum_ns"].sum()))
         verdict += f" It is {share} of all kernel time."
+    if what_if and top["measured_ns"] and top["predicted_ns"]:
+        verdict += f" With {what_if}, it is predicted to take {format_ns(top['predicted_ns'])}."
     return verdict
 
 

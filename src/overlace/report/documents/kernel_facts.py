@@ -152,12 +152,7 @@ def _finding(finding: Row) -> str:
 
 def _modelled_bound(row: Row) -> str | None:
     if row["bound"] is None:
-        is_report = row["throughputs"] or row["achieved_occupancy"] or row["stalls"]
-        return (
-            "unknown: the file lacks throughputs, which ncu --set full measures"
-            if is_report
-            else None
-        )
+        return None
     shares = {name: share for name, share in (row["shares"] or {}).items() if name != "latency"}
     busy = ", ".join(f"{NAMES.get(name, name)} {shares[name]:.0%}" for name in _ranked(shares))
     among = ", among what is counted" if row["is_partial"] else ""
@@ -211,6 +206,7 @@ def _roofline(row: Row) -> str | None:
     if flops:
         intensity = f"{flops / size:,.{0 if flops > 100 * size else 2}f} FLOP a byte"
         rates = f"{format_flops(flops)} and {rates}, at {intensity}"
+    rates += ", as predicted" if row["is_changed"] and row["measured_ns"] else ""
     # Without its arithmetic, a kernel's roof is unknown.
     if flops is None or not row["roofline_ns"] or row["roofline_ns"] > row["time_ns"]:
         return rates

@@ -61,6 +61,8 @@ class Page:
                 case Paragraph() if block.text:
                     self.paragraphs.append(block)
                 case Facts():
+                    if block.heading:
+                        self.paragraphs.append(Paragraph(block.heading, style="strong"))
                     self.paragraphs += [
                         Paragraph(t, label) for label, t in block.texts.items() if t
                     ]
