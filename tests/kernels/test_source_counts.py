@@ -6,7 +6,9 @@ import pytest
 import overlace
 from overlace import OverlaceError
 from overlace.backends import nvcc
+from overlace.costs.ptx.blocks import parse_kernels
 from overlace.costs.ptx.counts import SourceOptions, count_source
+from overlace.costs.ptx.stated_block import stated_block
 from overlace.formats.base import Source
 from overlace.hardware.catalog import find_device
 
@@ -212,13 +214,6 @@ def test_a_sine_takes_its_fast_path_through_a_pointer_with_a_typedef(saved_sourc
     assert counts["dram_bytes"] == pytest.approx(2 * 4 * THREADS)
 
 
-def test_no_time_is_given_for_a_guessed_block_that_the_code_ties():
-    result = overlace.kernel(MATMUL, device="a100", grid="64x64")
-
-    assert result.kernels["predicted_ns"][0] is None
-    assert any("--block 16x16" in note for note in result.notes)
-
-
 @pytest.mark.parametrize(
     ("code", "flags", "message"),
     [
@@ -246,3 +241,72 @@ def test_without_a_compiler_the_error_names_the_extra(monkeypatch):
 
     with pytest.raises(OverlaceError, match=r"pip install 'overlace\[cuda\]'"):
         overlace.kernel(MATMUL, device="a100")
+
+
+@pytest.mark.parametrize(("block", "share"), [(128, 0.5), (1024, 0.3), (1024, 0.8)])
+def test_blocks_beyond_the_data_move_nothing(saved_source, block, share):
+    path = saved_source(f"__global__ void k(float* x, int n) {{ {INDEX} if (i < n) x[i] += 1; }}")
+    n = int(share * 1000 * block)
+
+    counts = count(path, block=(block, 1, 1), arguments={"n": n}).columns
+
+    assert counts["dram_bytes"] == pytest.approx(8 * n, rel=0.01)
+    assert counts["fp32_flops"] == pytest.approx(n, rel=0.01)
+
+
+def test_dividing_by_the_warp_size_is_a_shift(saved_source):
+    code = "__global__ void k(int* x) { x[threadIdx.x / warpSize] = threadIdx.x % warpSize; }"
+
+    assert count(saved_source(code)).columns["special_instructions"] == 0
+
+
+@pytest.mark.parametrize(
+    ("host", "block"),
+    [
+        ("#define B 64\nk<<<(n + B - 1) / B, B>>>(x);", (64, 1, 1)),
+        ("const int T = 8; dim3 g(n, n), b(4 * T, T); k<<<g, b, 0, s>>>(x);", (32, 8, 1)),
+        ("k<float> <<< dim3(1, 2), dim3(4, 4, 2) >>> (x); // k<<<1, 1>>>(x);", (4, 4, 2)),
+        ("#define SIZE 64\nk<<<1, SIZE>>>(x);", (96, 1, 1)),
+        ("k<<<1, 64>>>(x); k<<<1, 128>>>(x);", None),
+        ("int b = 64; if (argc > 1) b = atoi(argv[1]); k<<<1, b>>>(x);", None),
+        ("for (int b = 32; b < 999; b *= 2) k<<<1, b>>>(x);", None),
+        ("int b = 64 << 1; k<<<1, b>>>(x);", None),
+        ("dim3 b(16); b.y = 4; k<<<1, b>>>(x);", None),
+        ("void f(int b) { k<<<1, b>>>(x); } int main() { int b = 32; f(2 * b); }", None),
+    ],
+)
+def test_a_launch_states_its_block_only_through_constants(host, block):
+    kernel = parse_kernels(".entry k() { ret; }", ["k"], has_source=False)["k"]
+
+    assert stated_block("k", kernel, host, ["SIZE=96"]) == (block and (block, "its launch"))
+
+
+def test_a_square_tile_states_the_block():
+    counts = count(MATMUL, grid=(32, 32, 1), block=None, defines=["TILE=32"]).columns
+
+    assert (counts["block_x"], counts["block_y"]) == (32, 32)
+    assert counts["fp32_flops"] == pytest.approx(2 * 1024**3)
+
+
+def test_a_guessed_block_is_not_advised_to_a_tied_kernel(saved_source):
+    path = saved_source("__global__ void k(int* x) { x[blockIdx.x * 16 + threadIdx.x] = 1; }")
+
+    result = overlace.kernel(path, device="a100", grid=100)
+
+    assert result.kernels.select("best_block", "predicted_ns").row(0) == (None, None)
+    assert any("Give --block" in note for note in result.notes)
+
+
+@pytest.mark.parametrize(("stride", "lines"), [(16, 4), (4096, 16)])
+def test_a_tensor_tile_is_read_by_its_stride(saved_source, stride, lines):
+    path = saved_source("""#include <mma.h>
+        using namespace nvcuda::wmma;
+        __global__ void k(const half* a, half* out, int stride) {
+            fragment<matrix_a, 16, 16, 16, half, row_major> tile;
+            load_matrix_sync(tile, a, stride);
+            *out = tile.x[0];
+        }""")
+
+    counts = count(path, grid=(1, 1, 1), block=(32, 1, 1), arguments={"stride": stride}).columns
+
+    assert counts["l1_lines"] == lines + 1

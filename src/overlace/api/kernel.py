@@ -25,10 +25,11 @@ def kernel(
     shared_bytes: int | None = None,
     html: str | os.PathLike[str] | None = None,
 ) -> KernelReport:
-    """Predict each kernel's time, limiter, power and best block size, from counts or CUDA source.
+    """Say what limits each kernel, and predict its time, power and best block size.
 
-    No measured time enters a prediction. `entry`, `args`, `trips`, `defines`, `include_dirs`
-    and `shared_bytes` are for CUDA source or PTX.
+    `block`, `clock` and `device` scale the measured time where there is one. A prediction from
+    counts reads no measured time. `entry`, `args`, `trips`, `defines`, `include_dirs` and
+    `shared_bytes` are for CUDA source or PTX.
 
     >>> counters = {"inst_executed": 8e6, "dram_read_bytes": 1e9, "dram_write_bytes": 1e9}
     >>> copy = {"name": "copy", "grid": 65536, "block": 256, "counters": counters}

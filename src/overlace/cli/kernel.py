@@ -28,7 +28,8 @@ def command(
         ),
     ] = None,
     clock: Annotated[
-        str | None, option("CORE:MEM", "Clocks in MHz, as in 1410 or 1410:1215.")
+        str | None,
+        option("CORE:MEM", "Clocks in MHz, as in 1410 or 1410:1215. Default: a report's own."),
     ] = None,
     block: Annotated[str | None, option("N", "Threads per block, as in 256 or 16x16.")] = None,
     grid: Annotated[

@@ -56,7 +56,7 @@ class Compiler:
                 hint += f"\nWithout that header and the host code, {remaining}"
             else:
                 self.note = f"{header} was not found, so {_NO_HOST_CODE} {hint}"
-                if compiled.kernels:
+                if any("EmptyKernel" not in kernel.symbol for kernel in compiled.kernels):
                     return compiled
                 hint += " Or name a template's instance, as in --entry 'scale<float>'."
         raise CompileError(f"{error}\n{hint}") from None

@@ -12,6 +12,7 @@ from overlace.costs.ptx import signatures
 from overlace.costs.ptx.blocks import Dim3, PtxKernel, SourceLocation, parse_kernels
 from overlace.costs.ptx.compiling import PTX_TARGET, Compiler
 from overlace.costs.ptx.notes import assumptions, flags_for, merged, reasons_for_no_time
+from overlace.costs.ptx.stated_block import stated_block
 from overlace.costs.ptx.ties import block_tie
 from overlace.costs.ptx.values import STRUCTURE, Unknown
 from overlace.costs.ptx.walk import WalkResult, walk
@@ -134,15 +135,22 @@ def _is_in(ptx: PtxKernel, path: Path) -> bool:
 def _kernel(
     compiled: CompiledKernel, ptx: PtxKernel, path: Path, text: str, options: SourceOptions
 ) -> _Kernel:
+    program = text
     if ptx.file and not _is_in(ptx, path) and Path(ptx.file).is_file():
         text = _text_of(Source(Path(ptx.file)))
+        program += f"\n{text}"
+    block, remarks = options.block or ptx.required_block, []
+    if not block and (stated := stated_block(compiled.symbol, ptx, program, options.defines)):
+        block, shape = stated[0], "x".join(map(str, stated[0])).removesuffix("x1")
+        remarks = [f"--block {shape.removesuffix('x1')} is taken from {stated[1]}."]
     usual = ptx.required_block or (min(ptx.max_threads or _USUAL_BLOCK, _USUAL_BLOCK), 1, 1)
     kernel = _Kernel(
         compiled=compiled,
         ptx=ptx,
         parameters=signatures.parameters_of(compiled.symbol, ptx, text),
-        block=options.block or usual,
-        tie=block_tie(ptx, options.block),
+        block=block or usual,
+        tie=block_tie(ptx, block),
+        remarks=remarks,
     )
     threads = math.prod(kernel.block)
     if ptx.required_block and kernel.block != usual:
@@ -153,11 +161,12 @@ def _kernel(
             f"a block cannot have {threads:,} threads, as the limit in its __launch_bounds__ is "
             f"{ptx.max_threads:,}."
         )
-    elif not (options.block or ptx.required_block) and (kernel.tie or "%tid.y" in ptx.operands):
-        example = "16x16" if "%tid.y" in ptx.operands else threads
-        kernel.obstacle = (
-            f"a time needs the launch's own block. Give --block, as in --block {example}."
-        )
+    elif not block:
+        remarks.append(f"without --block, a block is assumed to have {threads} threads.")
+        if kernel.tie or "%tid.y" in ptx.operands:
+            kernel.obstacle = (
+                "a time needs the launch's own block. Give --block, as in 256 or 16x16."
+            )
     return kernel
 
 
@@ -247,11 +256,6 @@ def _notes(kernels: list[_Kernel], path: Path, options: SourceOptions) -> Iterat
         )
     if options.grid is None:
         yield "A time needs the launch's size. Give --grid, as in --grid 4096 or --grid 64x64."
-    if options.block is None and not all(kernel.ptx.required_block for kernel in kernels):
-        yield (
-            f"Without --block, a block is assumed to have {_USUAL_BLOCK} threads, or as many as "
-            "its __launch_bounds__ allow."
-        )
     yield from merged(
         (signatures.label_of(kernel.compiled.symbol), remark)
         for kernel in kernels

@@ -54,6 +54,8 @@ def chosen_kernels(compiled: Compiled, entry: str | None, path: Path) -> list[Co
     """In the order of the PTX. Libraries' kernels are left out, unless there is nothing else."""
     order = {name: at for at, name in enumerate(re.findall(r"\.entry\s+([\w$]+)", compiled.ptx))}
     kernels = sorted(compiled.kernels, key=lambda kernel: order.get(kernel.symbol, 0))
+    # Merely including CUB compiles this one.
+    kernels = [k for k in kernels if not re.match(r"cub::.*\bEmptyKernel<", instance_of(k.symbol))]
     own = [k for k in kernels if not _LIBRARY_KERNEL.match(qualified_name(demangled(k.symbol)))]
     if not kernels:
         raise OverlaceError(

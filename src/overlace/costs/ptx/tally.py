@@ -43,6 +43,7 @@ class Tally:
         self._block_weights = np.bincount(warp_blocks, warp_weights) / np.bincount(warp_blocks)
         self._cached: set[int] = set()  # Sectors that a block has read, with the block's number.
         self._atomic_sectors: set[int] | None = set()  # None: they depend on data.
+        self.block_accesses = np.zeros(len(self._block_weights))  # Global ones, as followed.
         self._extents: dict[Key, tuple[int, int]] = {}
 
     def add_instructions(self, cost: dict[str, float], active: Flags) -> None:
@@ -81,6 +82,7 @@ class Tally:
         )
         warps = float(active.reshape(-1, WARP).any(axis=1) @ self._weights)
         self.totals["store_requests" if is_write else "load_requests"] += warps
+        self.block_accesses += active.reshape(len(self.block_accesses), -1).sum(axis=1)
         direction = "write" if is_write else "read"
         if isinstance(address, frozenset):
             threads = float(active.reshape(-1, WARP).sum(axis=1) @ self._weights)

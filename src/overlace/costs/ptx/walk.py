@@ -8,13 +8,14 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from overlace.costs.ptx.blocks import BasicBlock, Dim3, Instruction, PtxKernel, SourceLocation
 from overlace.costs.ptx.costs import ATOMICS, WARP, access_bytes, instruction_cost
 from overlace.costs.ptx.loops import WINDOW, LoopVisit, Snapshot, skip, windows_to_skip
+from overlace.costs.ptx.sampling import MAX_BLOCKS, sampled_blocks, special_registers
 from overlace.costs.ptx.tally import BUFFER_BITS, Tally
 from overlace.costs.ptx.values import (
     DATA,
@@ -26,7 +27,7 @@ from overlace.costs.ptx.values import (
 )
 from overlace.trace.arrays import Flags, Floats, Ints
 
-_SAMPLED_THREADS, _MIN_BLOCKS, _MAX_BLOCKS = 1536, 3, 16
+_SEARCH_ROUNDS = 3
 _STEPS_PER_BLOCK = 20  # An instruction is one step.
 _ACCESSES = ("ld", "ldu", "st", "atom", "red", "ldmatrix", "wmma", "cp")
 _SHARED_VARIABLE = 1 << 24  # Addresses in shared memory are 32 bits wide.
@@ -54,8 +55,35 @@ def walk(
     max_steps: int,
 ) -> WalkResult:
     """`arguments` has None for a pointer. `trips_at(line)` stands in for an unknown trip count."""
-    with np.errstate(over="ignore"):
-        return _Walk(kernel, grid, block, arguments, trips_at).run(max_steps)
+    threads, block_count = math.prod(block), math.prod(grid)
+
+    def follow(sampled: Ints, weights: Floats) -> _Walk:
+        walked = _Walk(kernel, grid, block, arguments, trips_at, sampled, weights)
+        with np.errstate(over="ignore"):
+            walked.run(max_steps)
+        return walked
+
+    sampled, weights = sampled_blocks(block_count, threads)
+    first = follow(sampled, weights)
+    accesses = first.tally.block_accesses
+    idle_below = accesses[0] / 2
+    if accesses[-1] >= idle_below or len(sampled) == block_count or first.steps > max_steps / 4:
+        return first.result
+    # The grid outruns the data. Narrow down where, and sample each side by itself.
+    for _ in range(_SEARCH_ROUNDS):
+        last_busy = np.flatnonzero(accesses >= idle_below).max(initial=0)
+        busy, idle = sampled[last_busy], sampled[min(last_busy + 1, len(sampled) - 1)]
+        if idle - busy <= 1 or busy >= block_count - 2:
+            break
+        sampled = np.unique(np.r_[np.linspace(busy, idle - 1, MAX_BLOCKS, dtype=np.int64), idle])
+        accesses = follow(sampled, np.ones(len(sampled))).tally.block_accesses
+    if busy >= block_count - 2:
+        return first.result
+    head, tail = (
+        sampled_blocks(busy + 1, threads),
+        sampled_blocks(block_count - busy - 1, threads),
+    )
+    return follow(np.r_[head[0], busy + 1 + tail[0]], np.r_[head[1], tail[1]]).result
 
 
 class _Walk:
@@ -66,30 +94,31 @@ class _Walk:
         block: Dim3,
         arguments: Mapping[str, int | Unknown | None],
         trips_at: Callable[[int], int],
+        sampled: Ints,
+        weights: Floats,
     ) -> None:
-        threads, block_count = math.prod(block), math.prod(grid)
-        sampled, weights = _sampled_blocks(block_count, threads)
+        threads = math.prod(block)
         warps = -(-threads // WARP)
         thread = np.tile(np.arange(warps * WARP), len(sampled))
         self.blocks, self.trips_at, self.result = kernel.blocks, trips_at, WalkResult()
         self.tally = Tally(np.repeat(weights, warps), np.repeat(np.arange(len(sampled)), warps))
-        self.registers = _special_registers(grid, block, np.repeat(sampled, warps * WARP), thread)
-        self.buffer_count = 0
+        self.registers = special_registers(grid, block, np.repeat(sampled, warps * WARP), thread)
+        self.buffer_count = self.steps = 0
         self.arguments = {name: self._argument(given) for name, given in arguments.items()}
         self.waiting: dict[int, Flags] = {0: thread < threads}  # The threads at each basic block.
         self.gaps: dict[str, Ints] = {}  # For each predicate, its comparison's left minus right.
         self.visits: dict[int, dict[int, LoopVisit]] = {}  # By loop, then by exit block.
-        self.costs = [_cost(block) for block in self.blocks]
+        warp_sizes = {i.operands[0] for i in kernel.instructions if i.operands[1:] == ("WARP_SZ",)}
+        self.costs = [_cost(block, {"WARP_SZ", *warp_sizes}) for block in self.blocks]
 
-    def run(self, max_steps: int) -> WalkResult:
-        steps = 0
-        while self.waiting and steps < max_steps:
+    def run(self, max_steps: int) -> None:
+        while self.waiting and self.steps < max_steps:
             index = min(self.waiting, key=lambda index: self.blocks[index].rank)
             block, active = self.blocks[index], self.waiting.pop(index)
             self.tally.add_instructions(self.costs[index], active)
             for instruction in block.instructions:
                 self._execute(instruction, active)
-            steps += len(block.instructions) + _STEPS_PER_BLOCK
+            self.steps += len(block.instructions) + _STEPS_PER_BLOCK
             if block.branch:
                 taken = self._taken(index, block.branch, active)
                 self._move(block, block.successors[0], active & taken)
@@ -97,7 +126,6 @@ class _Walk:
             elif block.successors:
                 self._move(block, block.successors[0], active)
         self.result.counts = None if self.waiting else self.tally.counts()
-        return self.result
 
     def _move(self, block: BasicBlock, target: int, threads: Flags) -> None:
         if threads.any():
@@ -206,9 +234,8 @@ class _Walk:
         address = self._value(name)
         if isinstance(address, frozenset):
             self.result.unknown_addresses |= address
-        elif operation == "wmma":  # The warp moves a whole tile, taken to lie in one piece.
-            lane = np.arange(len(active)) % WARP
-            address = address + int(offset or 0) + lane * access_bytes(instruction)
+        elif operation == "wmma":
+            address = address + int(offset or 0) + self._tile_offsets(instruction, len(active))
         else:
             address = address + int(offset or 0)
         if not isinstance(address, frozenset) and active.any():
@@ -225,6 +252,14 @@ class _Walk:
             self.tally.add_global_access(instruction, address, active)
             if operation in ATOMICS:
                 self.tally.add_global_atomic(instruction, address, active)
+
+    def _tile_offsets(self, instruction: Instruction, threads: int) -> Ints:
+        """A warp moves a 16x16 tile, two lanes to a row. The last operand is the rows' stride."""
+        row, half = np.divmod(np.arange(threads) % WARP, 2)
+        stride = self._value(instruction.operands[-1]) if instruction.operands[2:] else DATA
+        if isinstance(stride, frozenset):
+            stride = np.asarray(16)
+        return np.asarray((row * stride + half * 8) * access_bytes(instruction) // 8)
 
     def _value(self, operand: str) -> Value:
         if operand not in self.registers:
@@ -248,28 +283,11 @@ class _Walk:
         return np.asarray(self.buffer_count << BUFFER_BITS)
 
 
-def _cost(block: BasicBlock) -> dict[str, float]:
+def _cost(block: BasicBlock, warp_sizes: set[str]) -> dict[str, float]:
     total: Counter[str] = Counter()
     for instruction in block.instructions:
+        # Only the assembler knows that warpSize is 32, and so shifts or masks.
+        if instruction.operation in ("div", "rem") and instruction.operands[-1] in warp_sizes:
+            instruction = replace(instruction, operation="shr")
         total.update(instruction_cost(instruction))
     return dict(total)
-
-
-def _sampled_blocks(block_count: int, threads: int) -> tuple[Ints, Floats]:
-    """Block indices and their weights. The first and last are often special, so each has weight 1."""
-    wanted = min(max(_SAMPLED_THREADS // threads, _MIN_BLOCKS), _MAX_BLOCKS)
-    if block_count <= wanted:
-        return np.arange(block_count), np.ones(block_count)
-    inner = wanted - 2
-    # An irrational offset keeps the sample off the first column of a square grid.
-    middle = 1 + ((np.arange(inner) + math.sqrt(0.26)) / inner * (block_count - 2)).astype(np.int64)
-    return np.r_[0, middle, block_count - 1], np.r_[1, np.full(inner, (block_count - 2) / inner), 1]
-
-
-def _special_registers(grid: Dim3, block: Dim3, index: Ints, thread: Ints) -> dict[str, Value]:
-    registers: dict[str, Value] = {"%laneid": thread % WARP, "WARP_SZ": np.asarray(WARP)}
-    for name, sides, flat in (("tid", block, thread), ("ctaid", grid, index)):
-        for at, axis in enumerate("xyz"):
-            registers[f"%{name}.{axis}"] = flat // math.prod(sides[:at]) % sides[at]
-            registers[f"%n{name}.{axis}"] = np.asarray(sides[at])
-    return registers
