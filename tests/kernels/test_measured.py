@@ -144,6 +144,15 @@ def test_occupancy_far_under_the_possible_is_a_finding(tmp_path):
     assert (first["kind"], first["max_speedup"]) == ("short_warps", 2)
 
 
+def test_the_load_of_one_active_sm_does_not_cap_the_gain_of_more_blocks(tmp_path):
+    metrics = {"sm__inst_issued.avg.pct_of_peak_sustained_active": 20}
+    metrics |= {"sm__throughput.avg.pct_of_peak_sustained_elapsed": 0.2}
+    metrics |= {"launch__waves_per_multiprocessor": 0.01}
+    first = launch(tmp_path, grid="1, 1, 1", **metrics).kernels["findings"][0][0]
+
+    assert (first["kind"], first["max_speedup"]) == ("grid", 100)
+
+
 def test_a_failed_profile_is_called_one(tmp_path):
     failed = launch(tmp_path, "0, 0, 0", "0, 0, 0", **{"gpu__time_duration.sum": "nan"})
 

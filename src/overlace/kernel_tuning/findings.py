@@ -98,7 +98,12 @@ class Launch:
         self, kind: str, evidence: str, saved: float = 1, relief: Mapping[str, float] | None = None
     ) -> Finding:
         """`saved` is the most of the time that can go, and `relief` of each unit's load."""
-        left = [load * (1 - (relief or {}).get(unit, 0)) for unit, load in self.loads.items()]
+        # A details page gives the SM's units over its active cycles, but their total over all.
+        most = dict.fromkeys(_SM_UNITS, self["compute"] or 1)
+        left = [
+            min(load, most.get(unit, 1)) * (1 - (relief or {}).get(unit, 0))
+            for unit, load in self.loads.items()
+        ]
         floor = _EMPTY_KERNEL_NS / self["duration_ns"] if self["duration_ns"] else 0
         rest = min(max(1 - saved, floor, *left), 1)
         advice = REMEDIES.get(kind) or STALLS[kind][1]

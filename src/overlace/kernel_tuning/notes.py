@@ -88,8 +88,8 @@ def _missing_counts(
         )
     elif inputs.kind == "counters" and (failed := _is_unmeasured(kernels)).any():
         yield (
-            f"Nothing was measured of {counted(failed.sum(), 'launch', 'launches')}. If the profiler "
-            "reported an error, fix that first. Then profile with ncu --set full."
+            f"Nothing was measured of {counted(int(failed.sum()), 'launch', 'launches')}. If the "
+            "profiler reported an error, fix that first. Then profile with ncu --set full."
         )
     elif untimed == kernels.height and not inputs.launches.has_counts.any():
         yield (
