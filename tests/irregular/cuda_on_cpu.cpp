@@ -6,13 +6,15 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <map>
 #include <vector>
 
 Index threadIdx, blockIdx, blockDim;
+on_cpu::Counts on_cpu::counts;
 
 namespace {
 
-const int MOST_THREADS = 1024, WARP = 32, MOST_PENDING = 2048, RUBBISH = 0x5b;
+const int MOST_THREADS = 1024, WARP = 32, MOST_PENDING = 2048, RUBBISH = 0x5b, MARGIN_BYTES = 64;
 const size_t STACK_BYTES = 64 * 1024 + 320; // Uneven, so that stacks spread over the cache's sets.
 
 struct Grid {
@@ -44,6 +46,7 @@ Warp warps[MOST_THREADS / WARP];
 int started, first_thread, backwards, pending;
 cudaError_t host_error, thread_errors[MOST_THREADS];
 const char *first_fault;
+std::map<void *, size_t> allocated_bytes;
 unsigned long long random_state = 1;
 
 unsigned random_below(unsigned end) {
@@ -162,7 +165,7 @@ void on_cpu::submit(const Launch &launch, const void *closure, size_t bytes) {
     } else {
         Grid *child = new Grid{launch, memcpy(malloc(bytes), closure, bytes), {}, {}};
         if (!current) return run(child);
-        if (launch.stream == host_stream) fault("a child's stream is neither fire-and-forget nor tail");
+        if (!launch.stream) fault("a child's stream is neither fire-and-forget nor tail");
         (launch.stream == cudaStreamTailLaunch ? grid->tails : grid->forgotten).push_back(child);
         pending++;
     }
@@ -195,11 +198,36 @@ const char *cudaGetErrorString(cudaError_t) {
 }
 
 cudaError_t cudaMalloc(void **array, size_t bytes) {
-    *array = memset(malloc(bytes), RUBBISH, bytes);
+    *array = memset(malloc(bytes + MARGIN_BYTES), RUBBISH, bytes + MARGIN_BYTES);
+    allocated_bytes[*array] = bytes, on_cpu::counts.allocations++;
     return cudaSuccess;
 }
 
-cudaError_t cudaMemcpy(void *into, const void *from, size_t bytes, cudaMemcpyKind) {
+cudaError_t cudaFree(void *array) {
+    if (!array) return cudaSuccess;
+    const char *margin = (char *)array + allocated_bytes.at(array);
+    for (int place = 0; place < MARGIN_BYTES; place++)
+        if (margin[place] != RUBBISH) on_cpu::fault("a kernel wrote beyond an array");
+    allocated_bytes.erase(array), free(array), on_cpu::counts.frees++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemsetAsync(void *array, int byte, size_t bytes, cudaStream_t) {
+    memset(array, byte, bytes);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) {
+    on_cpu::counts.waits++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemcpy(void *into, const void *from, size_t bytes, cudaMemcpyKind kind) {
+    cudaMemcpyAsync(into, from, bytes, kind, nullptr);
+    return cudaStreamSynchronize(nullptr);
+}
+
+cudaError_t cudaMemcpyAsync(void *into, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
     memcpy(into, from, bytes);
     return cudaSuccess;
 }

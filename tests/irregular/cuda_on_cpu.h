@@ -11,11 +11,15 @@
 
 enum cudaError_t {
     cudaSuccess,
+    cudaErrorInvalidValue,
+    cudaErrorMemoryAllocation,
     cudaErrorInvalidConfiguration = 9,
     cudaErrorLaunchPendingCountExceeded = 69,
     cudaErrorLaunchFailure = 719,
 };
-enum cudaStream_t { host_stream, cudaStreamFireAndForget, cudaStreamTailLaunch };
+typedef struct CUstream_st *cudaStream_t;
+#define cudaStreamFireAndForget ((cudaStream_t)4)
+#define cudaStreamTailLaunch ((cudaStream_t)3)
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 struct Index { unsigned x; };
 extern Index threadIdx, blockIdx, blockDim;
@@ -26,6 +30,10 @@ cudaError_t cudaGetLastError();
 const char *cudaGetErrorString(cudaError_t);
 cudaError_t cudaMalloc(void **array, std::size_t bytes);
 cudaError_t cudaMemcpy(void *into, const void *from, std::size_t bytes, cudaMemcpyKind);
+cudaError_t cudaMemcpyAsync(void *into, const void *from, std::size_t bytes, cudaMemcpyKind, cudaStream_t);
+cudaError_t cudaMemsetAsync(void *array, int byte, std::size_t bytes, cudaStream_t);
+cudaError_t cudaStreamSynchronize(cudaStream_t);
+cudaError_t cudaFree(void *array);
 extern char __start_block_memory[] __attribute__((weak, visibility("hidden")));
 extern char __stop_block_memory[] __attribute__((weak, visibility("hidden")));
 }
@@ -39,6 +47,10 @@ struct Launch {
     void (*run_thread)(const void *closure);
 };
 
+// What the host has done, for tests to read.
+struct Counts { int allocations, frees, waits; };
+extern "C" Counts counts;
+
 void submit(const Launch &launch, const void *closure, std::size_t bytes);
 unsigned long long shuffle_down(unsigned mask, unsigned long long bits, int apart);
 void fault(const char *what);
@@ -51,7 +63,7 @@ template <class To, class From> To same_bits(From from) {
 
 // kernel<<<a, b>>>(c) is rewritten as launcher(kernel, a, b)(c).
 template <class... P>
-auto launcher(void (*kernel)(P...), int blocks, int threads, int = 0, cudaStream_t stream = host_stream) {
+auto launcher(void (*kernel)(P...), int blocks, int threads, int = 0, cudaStream_t stream = nullptr) {
     return [=](P... args) {
         auto call = [=] { kernel(args...); };
         auto run_thread = [](const void *closure) { (*(const decltype(call) *)closure)(); };
@@ -61,7 +73,7 @@ auto launcher(void (*kernel)(P...), int blocks, int threads, int = 0, cudaStream
 
 template <class... P, std::size_t... I>
 void unpack(void (*kernel)(P...), int blocks, int threads, void **args, const int *sizes, std::index_sequence<I...>) {
-    if (((sizes[I] != sizeof(P)) || ...) || sizes[sizeof...(P)]) fault("the arguments do not fit the kernel");
+    if (sizes && (((sizes[I] != sizeof(P)) || ...) || sizes[sizeof...(P)])) fault("the arguments do not fit the kernel");
     else launcher(kernel, blocks, threads)(*(P *)args[I]...);
 }
 
@@ -71,6 +83,12 @@ template <class... P> void launch_packed(void (*kernel)(P...), int blocks, int t
 }
 
 } // namespace on_cpu
+
+template <class... P>
+cudaError_t cudaLaunchKernel(void (*kernel)(P...), int blocks, int threads, void **args, int, cudaStream_t) {
+    on_cpu::launch_packed(kernel, blocks, threads, args, nullptr);
+    return cudaGetLastError();
+}
 
 template <class T> T __shfl_down_sync(unsigned mask, T value, int apart) {
     return on_cpu::same_bits<T>(on_cpu::shuffle_down(mask, on_cpu::same_bits<unsigned long long>(value), apart));
