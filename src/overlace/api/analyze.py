@@ -1,6 +1,7 @@
 """overlace.analyze"""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from overlace.job.job import read_job
 from overlace.job.parts import Source
 from overlace.job.rank_summary import ReadOptions
 from overlace.job.results import Analysis
+from overlace.job.sources import patterns_of
 from overlace.report.outputs import check_outputs
 from overlace.units import duration_ns
 
@@ -24,6 +26,8 @@ def analyze(
     unprofiled_step: str | int | None = None,
     counters: str | os.PathLike[str] | None = None,
     communication: str | None = None,
+    independent: Sequence[str] | str = (),
+    dependencies: str | os.PathLike[str] | None = None,
     advice: bool = True,
     cluster: str | None = None,
     html: str | os.PathLike[str] | None = None,
@@ -35,6 +39,8 @@ def analyze(
     range, module or source. `unprofiled_step` is a step's time without the profiler, as "12ms" or
     in nanoseconds. `counters` is a file from ncu or nvprof --metrics. With `advice=False`
     nothing is simulated. `cluster` is a Dask scheduler's address, or "local", to read ranks on.
+    `independent` has patterns of work that does not depend on each other, and `dependencies` is a
+    PyTorch execution trace of the same run.
     `html` names a report to write. A source can also be a finished `torch.profiler.profile`.
 
     >>> result = overlace.analyze("examples/synthetic_training.json.gz")
@@ -48,11 +54,13 @@ def analyze(
         raise OverlaceError("--demo brings its own trace. Give it no other.")
     if not demo and not sources:
         raise OverlaceError("Give a trace to read, or try --demo.")
-    check_outputs([*sources, counters], html=html)
+    check_outputs([*sources, counters, dependencies], html=html)
     options = ReadOptions(
         range=range,
         counters=counters,
         communication=communication,
+        independent=patterns_of(independent),
+        dependencies=dependencies,
         by=by,
         explains=True,
         simulates=advice,

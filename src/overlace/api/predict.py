@@ -11,6 +11,7 @@ from overlace.job.parts import Source
 from overlace.job.predicting import prediction_of
 from overlace.job.rank_summary import ReadOptions
 from overlace.job.results import Prediction
+from overlace.job.sources import patterns_of
 from overlace.program.model import Sharing
 from overlace.report.outputs import check_outputs
 from overlace.units import duration_ns
@@ -23,6 +24,8 @@ def predict(
     unprofiled_step: str | int | None = None,
     counters: str | os.PathLike[str] | None = None,
     communication: str | None = None,
+    independent: Sequence[str] | str = (),
+    dependencies: str | os.PathLike[str] | None = None,
     share_gpu: bool = False,
     mps: bool = False,
     save: str | os.PathLike[str] | None = None,
@@ -33,6 +36,7 @@ def predict(
 
     With `share_gpu` the sources are programs that take turns on one GPU, and with `mps` they run
     on it at once. `save` writes the predicted timeline as a trace that `analyze` and Perfetto open.
+    `independent` and `dependencies` say what may run side by side, as for `analyze`.
 
     >>> result = overlace.predict("examples/synthetic_training.json.gz", changes=["graph"])
     >>> result.low_step_ns < result.predicted_step_ns < result.baseline_step_ns
@@ -43,11 +47,13 @@ def predict(
     unprofiled_step_ns = duration_ns(unprofiled_step)
     sharing = _sharing(len(sources), share_gpu, mps)
     named_files = [file for change in parsed for file in change.input_files]
-    check_outputs([*sources, counters, *named_files], save=save, html=html)
+    check_outputs([*sources, counters, dependencies, *named_files], save=save, html=html)
     options = ReadOptions(
         range=range,
         counters=counters,
         communication=communication,
+        independent=patterns_of(independent),
+        dependencies=dependencies,
         keeps_timeline=html is not None,
         named_ranks=tuple(c.shown_rank for c in parsed if c.shown_rank is not None),
         simulates_all=save is not None or sharing is not None,

@@ -19,6 +19,8 @@ def command(
     unprofiled_step: common.UnprofiledStep = None,
     counters: common.Counters = None,
     communication: common.Communication = None,
+    independent: common.Independent = None,
+    dependencies: common.Dependencies = None,
     advice: Annotated[
         bool, typer.Option(help="Simulate changes and rank them. --no-advice is faster.")
     ] = True,
@@ -40,6 +42,8 @@ def command(
             unprofiled_step=unprofiled_step,
             counters=counters,
             communication=communication,
+            independent=independent or (),
+            dependencies=dependencies,
             cluster=cluster,
             advice=advice,
             html=html,

@@ -52,6 +52,17 @@ Communication = Annotated[
     str | None,
     option("REGEX", "Also count kernels with matching names as communication."),
 ]
+Independent = Annotated[
+    list[str] | None,
+    option(
+        "REGEX",
+        "Matching kernels, operators, modules or ranges do not depend on each other. Repeatable.",
+    ),
+]
+Dependencies = Annotated[
+    Path | None,
+    option("F", "A PyTorch execution trace of the same run, which states the data dependencies."),
+]
 Cluster = Annotated[
     str | None,
     option("ADDRESS", "Read the ranks on this Dask cluster, or on `local`."),

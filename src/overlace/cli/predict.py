@@ -24,6 +24,8 @@ def command(
     unprofiled_step: common.UnprofiledStep = None,
     counters: common.Counters = None,
     communication: common.Communication = None,
+    independent: common.Independent = None,
+    dependencies: common.Dependencies = None,
     share_gpu: Annotated[
         bool,
         typer.Option("--share-gpu", help="The sources are programs that take turns on one GPU."),
@@ -49,6 +51,8 @@ def command(
             unprofiled_step=unprofiled_step,
             counters=counters,
             communication=communication,
+            independent=independent or (),
+            dependencies=dependencies,
             cluster=cluster,
             share_gpu=share_gpu,
             mps=mps,

@@ -17,7 +17,7 @@ from overlace.errors import OverlaceError
 from overlace.job.explaining import explained, step_table, without_timeline
 from overlace.job.parts import Part
 from overlace.job.results import Analysis
-from overlace.job.sources import studied, with_communication, with_counts
+from overlace.job.sources import studied, with_communication, with_counts, with_dependencies
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Ints, at, filled, ints, max_by, rows_in
 from overlace.trace.frameworks.call_kinds import CallKind
@@ -33,6 +33,8 @@ class ReadOptions:
     range: str | None = None
     counters: str | os.PathLike[str] | None = None
     communication: str | None = None
+    independent: tuple[str, ...] = ()
+    dependencies: str | os.PathLike[str] | None = None
     by: str | None = None
     explains: bool = False
     simulates: bool = True
@@ -121,6 +123,7 @@ def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
             clocked=replace(timing, exchanges=exchanges),
         )
     study = with_counts(study, options.counters)
+    study = with_dependencies(study, options.independent, options.dependencies)
     first_ns, last_ns = (edge + study.origin_ns for edge in study.timeline.extent_ns)
     if options.explains:
         analysis = explained(study, options.by, options.is_profiler_known)

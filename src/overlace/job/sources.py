@@ -1,6 +1,7 @@
 """Turns one part of a job into a Study, with the counters and marks that the user adds."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -13,6 +14,7 @@ from overlace.formats.counters.reader import read_counters
 from overlace.formats.recording.power_and_counters import recorded_counters
 from overlace.job.parts import Part
 from overlace.lifting.counters import with_counter_file
+from overlace.program.edits.independence import with_independent
 from overlace.program.edits.patterns import matching_names
 from overlace.trace.frameworks.names import kernel_label
 from overlace.trace.tables import Trace
@@ -70,4 +72,27 @@ def with_counts(recorded: Study, counters: str | os.PathLike[str] | None) -> Stu
         return recorded  # The recording's counters are not those that the model uses.
     notes = tuple(dict.fromkeys(recorded.trace.notes + program.notes))
     trace = replace(recorded.trace, notes=notes)
+    return replace(recorded, trace=trace, timeline=replace(recorded.timeline, program=program))
+
+
+def patterns_of(independent: Sequence[str] | str | None) -> tuple[str, ...]:
+    patterns = (independent,) if isinstance(independent, str) else tuple(independent or ())
+    if not all(isinstance(pattern, str) and pattern for pattern in patterns):
+        raise OverlaceError(r"--independent needs a pattern, as in 'branch\d'.")
+    return patterns
+
+
+def with_dependencies(
+    recorded: Study, independent: Sequence[str], dependencies: str | os.PathLike[str] | None
+) -> Study:
+    """Tell the program what the user, or an execution trace, knows of its data dependencies."""
+    program, notes = recorded.program, recorded.trace.notes
+    if not independent and dependencies is None:
+        return recorded
+    if program.knows_dependencies:
+        flag = "--independent" if independent else "--dependencies"
+        raise OverlaceError(f"A workload states its dependencies with `after`. Leave {flag} out.")
+    if independent:
+        program = with_independent(program, independent)
+    trace = replace(recorded.trace, notes=tuple(dict.fromkeys(program.notes + notes)))
     return replace(recorded, trace=trace, timeline=replace(recorded.timeline, program=program))

@@ -20,8 +20,10 @@ from overlace.program.tables import (
     Collectives,
     Edges,
     Grids,
+    Known,
     Messages,
     Migrations,
+    Needs,
     Operations,
     Operators,
     Ranges,
@@ -103,6 +105,8 @@ class Program:
     step_kinds: tuple[str, ...] = ()  # Such as "decode" and "prefill". The longest comes first.
     # The steps repeat, but nothing shows each to be a whole iteration and not a layer of one.
     repeats_may_be_layers: bool = False
+    known: Known = field(default_factory=Known.blank)
+    needs: Needs = field(default_factory=Needs.blank)
     grids: Grids = field(default_factory=Grids.blank)
     collectives: Collectives = field(default_factory=Collectives.blank)
     removed_launches: RemovedLaunches = field(default_factory=RemovedLaunches.blank)

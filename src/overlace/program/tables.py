@@ -248,6 +248,23 @@ class Edges(Table):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Known(Table):
+    """The operations whose data dependencies an execution trace or the user states."""
+
+    op: Annotated[Ints, "ops"]
+    is_traced: Flags
+    branch: Annotated[Ints, "ranges"]  # The range around it that the user calls independent.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Needs(Table):
+    """The data dependencies of known operations. The simulator obeys streams and edges, not these."""
+
+    before: Annotated[Ints, "ops"]
+    after: Annotated[Ints, "ops"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Calls(Table):
     """Host calls, sorted by thread and in each thread's order.
 

@@ -43,11 +43,13 @@ def first_steps(program: Program, count: int) -> Program:
     new_rows = {table: np.where(flags, np.cumsum(flags) - 1, NONE) for table, flags in kept.items()}
     cut = {table: getattr(program, table).take(flags) for table, flags in kept.items()}
     program = renumbered(replace(program, **cut), **new_rows)
-    edges, waits = program.edges, program.waits
+    edges, waits, needs = program.edges, program.waits, program.needs
     return replace(
         program,
         edges=edges.take((edges.before != NONE) & (edges.after != NONE)),
         waits=waits.take((waits.call != NONE) & (waits.op != NONE)),
+        known=program.known.take(program.known.op != NONE),
+        needs=needs.take((needs.before != NONE) & (needs.after != NONE)),
         messages=program.messages.take(program.messages.done_call != NONE),
         allocations=program.allocations.take(program.allocations.call != NONE),
         migrations=program.migrations.take(program.migrations.op != NONE),
