@@ -21,6 +21,8 @@ typedef struct CUstream_st *cudaStream_t;
 #define cudaStreamFireAndForget ((cudaStream_t)4)
 #define cudaStreamTailLaunch ((cudaStream_t)3)
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+struct float2 { float x, y; };
+struct double2 { double x, y; };
 struct Index { unsigned x; };
 extern Index threadIdx, blockIdx, blockDim;
 
@@ -98,6 +100,16 @@ template <class T> T __shfl_down_sync(unsigned mask, T value, int apart) {
 template <class T> T atomicAdd(T *place, std::common_type_t<T> value) { return std::exchange(*place, *place + value); }
 template <class T> T atomicMin(T *place, std::common_type_t<T> value) {
     return std::exchange(*place, value < *place ? value : *place);
+}
+template <class T> T atomicMax(T *place, std::common_type_t<T> value) {
+    return std::exchange(*place, value > *place ? value : *place);
+}
+template <class T> T atomicOr(T *place, std::common_type_t<T> value) { return std::exchange(*place, *place | value); }
+template <class T> T atomicAnd(T *place, std::common_type_t<T> value) { return std::exchange(*place, *place & value); }
+template <class T> T atomicXor(T *place, std::common_type_t<T> value) { return std::exchange(*place, *place ^ value); }
+template <class T> T atomicExch(T *place, std::common_type_t<T> value) { return std::exchange(*place, value); }
+template <class T> T atomicCAS(T *place, std::common_type_t<T> expected, std::common_type_t<T> value) {
+    return std::exchange(*place, *place == expected ? value : *place);
 }
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
