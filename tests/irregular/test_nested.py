@@ -159,7 +159,7 @@ def test_bad_input_names_its_cause(algorithm, graph, options, cause):
         ({"offsets": [0, 2, 1]}, "never fall"),
         ({"offsets": [0, 2**31]}, "the limit is 2,000,000,000"),
         ({"arrays": {"x; y": np.ones(2)}}, "cannot be called"),
-        ({"arrays": {"x": np.ones(2, bool)}}, "holds bool"),
+        ({"arrays": {"x": ["a", "b"]}}, "holds <U1"),
         ({"combine": "none"}, "no result"),
         ({"arrays": {"global": np.ones(2)}}, "a keyword"),
         ({"arrays": {"results": np.ones(0)}}, "a value for each of the 1 subtasks"),

@@ -24,7 +24,9 @@ _CUDA_HEADERS = {
 
 
 class CompileError(OverlaceError):
-    """The compiler refused the source. The message holds its own."""
+    """The compiler refused the source. The message holds the start of its log."""
+
+    log = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -247,7 +249,9 @@ def _refusal(what: str, text: str, log: str, folders: list[Path]) -> OverlaceErr
 
 def compile_error(what: str, log: str, hints: Sequence[str] = ()) -> CompileError:
     lines = [line for line in log.splitlines() if line.strip()][:_MAX_MESSAGE_LINES]
-    return CompileError("\n".join([f"{what} does not compile:", *lines, *hints]))
+    error = CompileError("\n".join([f"{what} does not compile:", *lines, *hints]))
+    error.log = log
+    return error
 
 
 def kernels_in_log(log: str) -> list[CompiledKernel]:

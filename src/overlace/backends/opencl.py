@@ -27,11 +27,10 @@ from overlace.backends.base import (
     read_source,
     wrong_argument,
 )
-from overlace.backends.nvrtc import CompileError
+from overlace.backends.nvrtc import compile_error
 from overlace.backends.opencl_devices import avoid_unwritable_caches, first_device, properties_of
 from overlace.errors import OverlaceError, missing_extra, suggestion
 
-_MAX_MESSAGE_LINES = 30
 _STANDARD_ERROR = 2
 _NUMPY_TYPES = {"float": "float32", "double": "float64"} | {
     f"{sign}{name}": f"{sign}int{bits}"
@@ -174,13 +173,9 @@ class OpenClBackend:
         except cl.Error as error:
             # pyopencl wraps the compiler's log in lines of its own.
             log = str(error).partition("Build on ")[2].partition("\n")[2] or str(error)
-            lines = [line for line in log.partition("(options:")[0].splitlines() if line.strip()]
-            if "unknown target CPU" in log:
-                lines.append(
-                    "This PoCL is older than the CPU. Install your system's pocl-opencl-icd."
-                )
-            message = "\n".join([f"{what} does not compile:", *lines[:_MAX_MESSAGE_LINES]])
-            raise CompileError(message) from error
+            remedy = "This PoCL is older than the CPU. Install your system's pocl-opencl-icd."
+            hints = [remedy] if "unknown target CPU" in log else []
+            raise compile_error(what, log.partition("(options:")[0], hints) from error
 
     def _launcher(self, launch: Launch, program: Any) -> Callable[..., Any]:
         cl, entries = self._cl, program.kernel_names.split(";")

@@ -9,6 +9,7 @@ import numpy as np
 
 from overlace.backends.executors import Executor
 from overlace.errors import OverlaceError, suggestion
+from overlace.irregular.compile_errors import pointing_at_code
 from overlace.irregular.generating import kernel_source, result_dtype
 from overlace.irregular.loop import NestedLoop, is_on_device, on_host, typed
 from overlace.irregular.strategies import BLOCK, WITH_CHILDREN, Group, Layout, lay_out
@@ -35,7 +36,14 @@ class DeviceArrays:
             old, new = self._given[name], typed(name, value)
             if new.shape != old.shape:
                 raise OverlaceError(f'"{name}" has {new.size:,} values, and the plan {old.size:,}.')
-            self._given[name] = new.astype(old.dtype, copy=False)
+            if new.dtype.kind == "c" and old.dtype.kind != "c":
+                raise OverlaceError(f'The plan was built for {old.dtype} in "{name}", not complex.')
+            converted = new.astype(old.dtype, copy=False)
+            if old.dtype.kind in "biu" and converted is not new and (converted != new).any():
+                raise OverlaceError(
+                    f'The plan was built for {old.dtype} in "{name}", which cannot hold these values.'
+                )
+            self._given[name] = converted
             self.arrays[name] = self._upload(name)
 
     def reset(self) -> None:
@@ -48,9 +56,13 @@ class DeviceArrays:
         self.executor.upload(self.state, np.zeros(2, np.int32))
 
     def output(self, name: str) -> Any:
-        if is_on_device(self.arrays[name]):
-            return self.arrays[name].copy()
-        return self.executor.download(self.arrays[name], np.empty_like(self._given[name]))
+        """In the type and shape that the user gave."""
+        array, like = self.arrays[name], self.loop.declared[name]
+        if is_on_device(array):
+            array = array.copy()
+        else:
+            array = self.executor.download(array, np.empty_like(self._given[name]))
+        return array.astype(like.dtype.name, copy=False).reshape(like.shape)
 
     def _upload(self, name: str) -> Any:
         value = self._given[name]
@@ -67,11 +79,15 @@ class Runner:
         self._on_device = on_device
         loop, executor = on_device.loop, on_device.executor
         layout = lay_out(strategy, groups, loop.host_offsets)
-        kernel_named = executor.compile(
-            kernel_source(loop, strategy, executor.name),
-            f'The loop "{loop.name}"',
-            with_children=strategy in WITH_CHILDREN,
-        )
+        source = kernel_source(loop, strategy, executor.name)
+        if "cl_khr_fp64" in source and not executor.properties().has_fp64:
+            raise OverlaceError(
+                f"{executor.device} has no float64. Use float32 for the result, arrays and numbers."
+            )
+        with pointing_at_code(loop, source):
+            kernel_named = executor.compile(
+                source, f'The loop "{loop.name}"', with_children=strategy in WITH_CHILDREN
+            )
         scratch = {
             name: executor.array(values) for name, values in scratch_of(loop, layout).items()
         }
@@ -113,7 +129,12 @@ class Runner:
 
 
 def scratch_of(loop: NestedLoop, layout: Layout) -> dict[str, Any]:
-    return {**layout.tables, "partials": np.zeros(layout.partials, result_dtype(loop))}
+    partials = np.zeros(layout.partials * (loop.components or 1), result_dtype(loop))
+    return {**layout.tables, "partials": partials}
+
+
+def result_bytes(loop: NestedLoop) -> int:
+    return np.dtype(result_dtype(loop)).itemsize * (loop.components or 1)
 
 
 def median_times_ns(runners: list[Runner], budget_ns: int = _TIMING_NS) -> list[int]:

@@ -8,7 +8,8 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from overlace.irregular.loop import C_TYPES, RESULTS, NestedLoop, without_comments
+from overlace.irregular.loop import RESULTS, NestedLoop, blank_comments
+from overlace.irregular.number_types import C_TYPES, held_as, identity_of, parse_result
 from overlace.irregular.strategies import BLOCK, MERGE_STEPS, SCOPES
 
 _PARTS = {
@@ -28,6 +29,17 @@ _COMBINATIONS = {
     "or": "a | b",
     "none": "a",
 }
+# CUDA's and OpenCL's spellings. Each becomes a call to a function of atomics.j2.
+_ATOMIC = re.compile(
+    r"\b(?:atomic(Add|Sub|Min|Max|Or|And|Xor|Exch|CAS)"
+    r"|atom(?:ic)?_(add|sub|min|max|or|and|xor|xchg|cmpxchg|inc|dec))\b(?=\s*\()"
+)
+_OPENCL_OPERATIONS = {"exch": "xchg", "cas": "cmpxchg"}
+_FLOAT_FUNCTION = re.compile(
+    r"\b(r?sqrt|cbrt|fabs|fmin|fmax|fmod|fma|exp2?|expm1|log(?:2|10|1p)?|pow|a?(?:sin|cos|tan)h?|atan2"
+    r"|floor|ceil|round|rint|trunc|hypot|erfc?|copysign)f(?=\s*\()"
+)
+_INDEX = r"\[(?:[^][]|\[(?:[^][]|\[[^][]*\])*\])*\]"
 
 
 @cache
@@ -50,9 +62,19 @@ def safe_name(loop: NestedLoop) -> str:
 
 def kernel_source(loop: NestedLoop, strategy: str, dialect: str) -> str:
     parameters = [(_declaration(loop, name), name) for name in loop.bound]
-    finish = f"{RESULTS}[task] = result;" if loop.stores_results else loop.finish
-    code = " ".join([loop.body, finish or "", loop.when or ""])
-    dtypes = [result_dtype(loop), *(v.dtype.name for v in loop.bound.values())]
+    finish = _storing(loop) if loop.stores_results else loop.finish
+    code, number = loop.code, np.dtype(result_dtype(loop))
+    part = np.zeros(0, number).real.dtype
+    types = " ".join([code, number.name, *(v.dtype.name for v in loop.bound.values())])
+    combination = _COMBINATIONS[loop.combine]
+    if part.kind == "f" and loop.combine in ("min", "max"):
+        combination = f"b != b || {combination}"  # A NaN wins, as in NumPy.
+    # An array that the code indexes as a[i][j] gets its shape back.
+    shaped = {
+        name: (_declaration(loop, name).partition("*")[0], "".join(f"[{n}]" for n in v.shape[1:]))
+        for name, v in loop.declared.items()
+        if v.ndim > 1 and re.search(rf"\b{name}\s*{_INDEX}\s*\[", code)
+    }
     return (
         templates()
         .get_template("kernels.j2")
@@ -63,33 +85,81 @@ def kernel_source(loop: NestedLoop, strategy: str, dialect: str) -> str:
             merge_steps=MERGE_STEPS,
             parts=_PARTS[strategy],
             parameters=[*parameters, ("GLOBAL int *", "state"), ("int ", "pass")],
-            result_type=C_TYPES[result_dtype(loop)],
-            identity=_identity(loop),
-            combination=_COMBINATIONS[loop.combine],
-            combines=loop.combine != "none",
+            shaped=shaped,
+            number_type=C_TYPES[number.name],
+            part_type=C_TYPES[part.name],
+            components=loop.components,
+            part_count=(loop.components or 1) * (number.itemsize // part.itemsize),
+            is_plain=not loop.components and number == part,
+            identity=identity_of(loop.combine, part),
+            combination=combination,
             has_finish=finish is not None,
-            body=_statements(loop),
-            finish=textwrap.dedent(finish or "").strip(),
-            when=without_comments(loop.when or "") or "true",
+            body=_portable(_statements(loop), loop, dialect),
+            finish=_portable(_terminated(finish), loop, dialect) if finish else "",
+            when=_portable(_bare(loop.when or "true"), loop, dialect),
             code=code,
-            uses_doubles="float64" in dtypes or "double" in code,
+            atomics=sorted({_operation(call) for call in _ATOMIC.finditer(code)}),
+            complex_types=[name for name in ("complex64", "complex128") if name in types],
+            uses_doubles=bool(re.search("float64|complex128|double", types)),
         )
     )
 
 
 def result_dtype(loop: NestedLoop) -> str:
-    return "int32" if loop.combine == "none" else loop.result
+    """Of one number in a result, as the device holds it."""
+    if loop.combine == "none":
+        return "int32"
+    return held_as(parse_result(loop.result)[0], "The result").name
+
+
+def _storing(loop: NestedLoop) -> str:
+    if not (count := loop.components):
+        return f"{RESULTS}[task] = result;"
+    return f"for (int _k = 0; _k < {count}; _k++) {RESULTS}[(i64)task * {count} + _k] = result[_k];"
+
+
+# These rewrite the user's code line for line, so that a compiler's error can be traced back.
+
+
+def _bare(code: str) -> str:
+    """A final comment would swallow an added semicolon."""
+    return blank_comments(textwrap.dedent(code).strip()).rstrip().rstrip(";")
+
+
+def _terminated(code: str) -> str:
+    is_whole = blank_comments(code).rstrip().endswith((";", "}"))
+    return textwrap.dedent(code).strip() if is_whole else f"{_bare(code)};"
 
 
 def _statements(loop: NestedLoop) -> str:
     """A body may be a bare expression, and one without a value may leave by a bare return."""
-    body = textwrap.dedent(loop.body).strip()
-    code = without_comments(body)  # A final comment would swallow an added semicolon.
-    if loop.combine != "none" and not re.search(r"\breturn\b", code):
-        return f"return {code.rstrip(';')};"
-    if code[-1:] not in ";}":
-        body = code + ";"
-    return re.sub(r"\breturn\s*;", "return IDENTITY;", body)
+    gives = r"\b(return|result)\b" if loop.components else r"\breturn\b"
+    if loop.combine != "none" and not re.search(gives, _bare(loop.body)):
+        body = f"return {_bare(loop.body)};"
+    else:
+        body = _terminated(loop.body)
+    if not loop.components:
+        return re.sub(r"\breturn(\s*);", r"return IDENTITY\1;", body)
+    body = re.sub(r"\breturn(\s*)\{([^{}]*)\}", r"return\1 make_result(\2)", body)
+    body = re.sub(
+        r"\breturn(\s*)(make_[a-z]+\d|\([a-z]+\d\))(?=\s*\()", r"return\1 make_result", body
+    )
+    return re.sub(r"\breturn(\s*)(result)?;", r"return _result\1;", body)
+
+
+def _operation(call: re.Match[str]) -> str:
+    name = (call[1] or call[2]).lower()
+    return _OPENCL_OPERATIONS.get(name, name)
+
+
+def _portable(code: str, loop: NestedLoop, dialect: str) -> str:
+    """OpenCL has no sqrtf or long long, and its casts must name the address space."""
+    if dialect == "opencl":
+        code = _FLOAT_FUNCTION.sub(r"\1", code)
+        code = re.sub(r"\blong +long\b", "long", code)
+        cast = rf"\((?![\w ]*(?:GLOBAL|global))(?=[\w ]+\* *\)[ (&]*(?:{'|'.join(loop.bound)})\b)"
+        code = re.sub(cast, "(GLOBAL ", code)
+    return _ATOMIC.sub(lambda call: f"atomically_{_operation(call)}", code)
 
 
 def _declaration(loop: NestedLoop, name: str) -> str:
@@ -98,15 +168,3 @@ def _declaration(loop: NestedLoop, name: str) -> str:
     if not value.ndim:
         return f"{c_type} "
     return f"GLOBAL {c_type} *" if name in loop.written else f"GLOBAL const {c_type} *__restrict__ "
-
-
-def _identity(loop: NestedLoop) -> str:
-    if loop.combine not in ("min", "max"):
-        return "0"
-    if "float" in loop.result:
-        return "INFINITY" if loop.combine == "min" else "-INFINITY"
-    limits = np.iinfo(loop.result)
-    suffix = ("U" if limits.min == 0 else "") + ("L" if limits.bits == 64 else "")
-    if loop.combine == "min":
-        return f"{limits.max}{suffix}"
-    return f"(-{limits.max}{suffix} - 1)" if limits.min else "0"

@@ -11,16 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from overlace.errors import OverlaceError, suggestion
+from overlace.irregular.number_types import C_TYPES as C_TYPES
+from overlace.irregular.number_types import held_as, parse_result
 
 COMBINES = ("sum", "min", "max", "or", "none")
-C_TYPES = {
-    "float32": "float",
-    "float64": "double",
-    "int32": "int",
-    "uint32": "unsigned int",
-    "int64": "i64",
-    "uint64": "u64",
-}
 RESULTS = "results"
 MAX_STEPS = 2_000_000_000  # Subtasks and items together, as the kernels count in 32 bits.
 
@@ -31,8 +25,10 @@ _KEYWORDS = re.compile(
     r"false|float|for|generic|global|half|if|inline|kernel|local|new|operator|pipe|private|public|"
     r"register|restrict|return|signed|sizeof|static|struct|switch|template|this|true|union|"
     r"unsigned|void|volatile|while|char|short|int|long|result_t|another_pass|"
-    r"BLOCK|FUNCTION|GLOBAL|GROUP|IDENTITY|INFINITY|KERNEL|LOOP|SHARED|THREAD"
+    r"complex64|complex128|number_t|part_t|make_result|PARTS|"
+    r"BLOCK|FUNCTION|GLOBAL|GROUP|IDENTITY|INFINITY|KERNEL|LOOP|OVERLOADED|SHARED|THREAD"
 )
+_ATOMIC = r"\batom(?:ic[A-Z_]|_)\w+\s*"
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
@@ -57,25 +53,30 @@ class NestedLoop:
     body: str
     combine: str = "sum"
     arrays: Mapping[str, Any] = field(default_factory=dict)
-    result: str = "float64"  # The type in which values combine.
+    result: Any = "float64"  # The NumPy type in which values combine, or a vector: "float32x3".
     when: str | None = None  # A condition on `task`. Subtasks that fail it are skipped.
     finish: str | None = None
     writes: tuple[str, ...] = ()  # The arrays that the code changes. A run returns the first.
     repeats: bool = False  # Passes go on for as long as one calls another_pass().
     name: str = "loop"
+    file: tuple[str, str] | None = field(default=None, repr=False)  # A TOML file's path and text.
 
     def __post_init__(self) -> None:
+        number, count = parse_result(self.result)
+        object.__setattr__(self, "result", f"{number}x{count}" if count else number.name)
         self._check_code()
-        if isinstance(self.result, type | np.dtype):
-            object.__setattr__(self, "result", np.dtype(self.result).name)
         if self.combine not in COMBINES:
             raise OverlaceError(
                 f'Cannot combine by "{self.combine}".{suggestion(str(self.combine), COMBINES)} '
                 f"Choose from {', '.join(COMBINES)}."
             )
-        if self.result not in C_TYPES or (self.combine == "or" and "float" in self.result):
-            known = [name for name in C_TYPES if self.combine != "or" or "int" in name]
-            raise OverlaceError(f'The result "{self.result}" must be one of {", ".join(known)}.')
+        if number.kind not in {"or": "biu", "min": "biuf", "max": "biuf"}.get(
+            self.combine, "biufc"
+        ):
+            wanted = "bool or an integer type" if self.combine == "or" else "real"
+            raise OverlaceError(
+                f'To combine by "{self.combine}", the result must be {wanted}, not {number}.'
+            )
         for name in self.arrays:
             if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or name in _RESERVED:
                 raise OverlaceError(
@@ -89,18 +90,21 @@ class NestedLoop:
             object.__setattr__(self, "writes", (self.writes,))
         if not self.writes and re.search(rf"\b{RESULTS}\b", without_comments(self.finish or "")):
             object.__setattr__(self, "writes", (RESULTS,))
-        if not self.written:
+        if not self.writes and not self.stores_results:
             raise OverlaceError(
                 "The loop has no result. Name the arrays that it changes in writes."
             )
         for name in self.written:
             if name not in self.bound or not self.bound[name].ndim:
                 raise OverlaceError(f'The loop writes "{name}", which is not one of its arrays.')
-        if self.stores_results and self.bound[RESULTS].size != self.task_count:
+        if self.stores_results and self.bound[RESULTS].size != self.task_count * (count or 1):
             raise OverlaceError(
-                f'"{RESULTS}" takes a value for each of the {self.task_count:,} subtasks, and has '
-                f"{self.bound[RESULTS].size:,}. Rename the array, or leave it out."
+                f'"{RESULTS}" takes a {"vector" if count else "value"} for each of the '
+                f"{self.task_count:,} subtasks, and has {self.bound[RESULTS].size:,} numbers. "
+                "Rename the array, or leave it out."
             )
+        if self.stores_results and (number.kind == "c") != (self.bound[RESULTS].dtype.kind == "c"):
+            raise OverlaceError(f'"{RESULTS}" cannot take {number}. Give both the same type.')
 
     def _check_code(self) -> None:
         for name in ("body", "when", "finish"):
@@ -113,19 +117,63 @@ class NestedLoop:
                 raise OverlaceError(
                     f"The loop's {name} calls another_pass(), which needs repeats=True."
                 )
+            self._check_braces(name)
+        if re.search(rf"{_ATOMIC}\(", without_comments(self.when or "")):
+            raise OverlaceError("The loop's when runs many times a subtask. Move its atomic out.")
         body = without_comments(self.body).rstrip(";")
-        if self.combine != "none" and ";" in body and not re.search(r"\breturn\b", body):
+        if self.stores_results and re.search(rf"{_ATOMIC}\([^,\[]*\b{RESULTS}\b", body):
+            raise OverlaceError(
+                f"The body changes {RESULTS}, which the combined values would overwrite. "
+                'Combine by "none".'
+            )
+        gives = r"\b(return|result)\b" if self.components else r"\breturn\b"
+        if self.combine != "none" and ";" in body and not re.search(gives, body):
             raise OverlaceError(
                 'The body returns no value. End it with a return, or combine by "none".'
             )
+
+    def _check_braces(self, name: str) -> None:
+        """A compiler would notice only later, in the generated code."""
+        opened: list[int] = []
+        for index, line in enumerate(blank_comments(getattr(self, name).strip()).split("\n")):
+            for brace in re.findall(r"""'.'|"[^"]*"|[{}]""", line):
+                if brace == "{":
+                    opened.append(index)
+                elif brace == "}" and not opened:
+                    raise OverlaceError(f"{self.place_of(name, index)}: this }} closes nothing.")
+                elif brace == "}":
+                    opened.pop()
+        if opened:
+            raise OverlaceError(f"{self.place_of(name, opened[-1])}: this {{ is never closed.")
+
+    def place_of(self, name: str, index: int) -> str:
+        """Where a line of the body, when or finish stands. `index` skips leading blank lines."""
+        place, (path, text) = f"{name}, line {index + 1}", self.file or ("", "")
+        key = rf"""^[ \t]*["']?{name}["']?[ \t]*=[ \t]*(\"\"\"\\?\s*|'''\s*)?"""
+        if not (start := re.search(key, text, re.MULTILINE)):
+            return place
+        line = text.count("\n", 0, start.end()) + 1 + (index if start[1] else 0)
+        return f"{path}:{line}: {place}"
+
+    @property
+    def components(self) -> int | None:
+        """How many numbers a vector has, if the values that combine are vectors."""
+        return None if self.combine == "none" else parse_result(self.result)[1]
+
+    @property
+    def code(self) -> str:
+        return "\n".join(without_comments(c or "") for c in (self.body, self.when, self.finish))
 
     @property
     def stores_results(self) -> bool:
         return self.finish is None and self.combine != "none"
 
-    @property
+    @cached_property
     def written(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((RESULTS, *self.writes) if self.stores_results else self.writes))
+        # The compiler refuses any other write, unless a cast hides it. So those arrays are reset too.
+        casts = re.findall(r"(?:\((?!\s*const\b)[\w\s]+\*\s*\)|\*\s*>)[\s(&]*(\w+)", self.code)
+        hidden = [name for name in casts if np.ndim(self.arrays.get(name))]
+        return tuple(dict.fromkeys([RESULTS] * self.stores_results + [*self.writes, *hidden]))
 
     @cached_property
     def host_offsets(self) -> NDArray[np.int32]:
@@ -148,18 +196,31 @@ class NestedLoop:
         return len(self.host_offsets) - 1
 
     @cached_property
+    def declared(self) -> dict[str, Any]:
+        """The arrays in the user's types and shapes, with the results."""
+        arrays = {name: as_array(name, value) for name, value in self.arrays.items()}
+        if RESULTS in self.written and RESULTS not in arrays:
+            number, count = parse_result(self.result)
+            shape = (self.task_count, count) if count else self.task_count
+            arrays[RESULTS] = library_of(self.offsets).zeros(shape, number)
+        return arrays
+
+    @cached_property
     def bound(self) -> dict[str, Any]:
         """Every array and number that the code can name, in the order of its parameters."""
-        offsets, arrays = self.host_offsets, dict(self.arrays)
+        offsets = self.host_offsets
         if is_on_device(self.offsets):
             offsets = self.offsets.astype(np.int32, copy=False)
-        if RESULTS in self.written and RESULTS not in arrays:
-            arrays[RESULTS] = library_of(offsets).zeros(self.task_count, self.result)
-        return {"offsets": offsets} | {name: typed(name, value) for name, value in arrays.items()}
+        return {"offsets": offsets} | {name: typed(name, v) for name, v in self.declared.items()}
+
+
+def blank_comments(code: str) -> str:
+    """Every line keeps its number."""
+    return _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), code)
 
 
 def without_comments(code: str) -> str:
-    return _COMMENT.sub(" ", code).strip()
+    return blank_comments(code).strip()
 
 
 def is_on_device(array: object) -> bool:
@@ -174,13 +235,20 @@ def on_host(array: Any) -> NDArray[Any]:
     return np.asarray(array.get() if is_on_device(array) else array)
 
 
-def typed(name: str, value: Any) -> Any:
-    """A contiguous array or a numpy number, of a type that C has."""
+def as_array(name: str, value: Any) -> Any:
     if isinstance(value, int) and abs(value) < 2**31:
-        return np.int32(value)
-    array = value if is_on_device(value) else np.asarray(value)
-    if array.dtype.name not in C_TYPES or not array.dtype.isnative:
-        raise OverlaceError(
-            f'"{name}" holds {array.dtype}. Convert it to one of {", ".join(C_TYPES)}.'
-        )
-    return library_of(array).ascontiguousarray(array).ravel() if array.ndim else on_host(array)[()]
+        value = np.int32(value)
+    try:
+        return value if is_on_device(value) else np.asarray(value)
+    except ValueError as error:
+        raise OverlaceError(f'"{name}" has rows of different lengths. Flatten it.') from error
+
+
+def typed(name: str, value: Any) -> Any:
+    """A flat array, row by row, or a numpy number, as a device holds it."""
+    array = as_array(name, value)
+    dtype = held_as(array.dtype, f'"{name}"')
+    if array.ndim:
+        return library_of(array).ascontiguousarray(array, dtype).ravel()
+    # OpenCL passes no bool to a kernel.
+    return on_host(array).astype(np.int32 if dtype.kind == "b" else dtype)[()]
