@@ -9,6 +9,7 @@ from pathlib import Path
 
 from overlace import formats
 from overlace.errors import OverlaceError
+from overlace.formats import execution_trace
 from overlace.formats.base import Clue, Format, Source, reading
 from overlace.formats.file_names import process_of
 from overlace.formats.packed.archives import is_archive
@@ -63,6 +64,11 @@ def _format_of(source: Source) -> Format:
     for candidate in known_formats():
         if candidate.recognises(source):
             return candidate
+    if execution_trace.recognises(source):
+        raise OverlaceError(
+            f"{source.path} is an execution trace, which has no times. Give the profiler's trace "
+            "of the same run, and this file as --dependencies."
+        )
     supported = ", ".join(candidate.description for candidate in known_formats())
     raise OverlaceError(f"{source.path} is not a trace that overlace reads. It reads: {supported}.")
 
