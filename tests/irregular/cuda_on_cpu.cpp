@@ -212,12 +212,14 @@ cudaError_t cudaFree(void *array) {
     return cudaSuccess;
 }
 
-cudaError_t cudaMemsetAsync(void *array, int byte, size_t bytes, cudaStream_t) {
+cudaError_t cudaMemsetAsync(void *array, int byte, size_t bytes, cudaStream_t stream) {
+    on_cpu::counts.default_stream_uses += !stream;
     memset(array, byte, bytes);
     return cudaSuccess;
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t) {
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    on_cpu::counts.default_stream_uses += !stream;
     on_cpu::counts.waits++;
     return cudaSuccess;
 }
@@ -227,7 +229,8 @@ cudaError_t cudaMemcpy(void *into, const void *from, size_t bytes, cudaMemcpyKin
     return cudaStreamSynchronize(nullptr);
 }
 
-cudaError_t cudaMemcpyAsync(void *into, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
+cudaError_t cudaMemcpyAsync(void *into, const void *from, size_t bytes, cudaMemcpyKind, cudaStream_t stream) {
+    on_cpu::counts.default_stream_uses += !stream;
     memcpy(into, from, bytes);
     return cudaSuccess;
 }

@@ -50,7 +50,7 @@ struct Launch {
 };
 
 // What the host has done, for tests to read.
-struct Counts { int allocations, frees, waits; };
+struct Counts { int allocations, frees, waits, default_stream_uses; };
 extern "C" Counts counts;
 
 void submit(const Launch &launch, const void *closure, std::size_t bytes);
@@ -87,7 +87,8 @@ template <class... P> void launch_packed(void (*kernel)(P...), int blocks, int t
 } // namespace on_cpu
 
 template <class... P>
-cudaError_t cudaLaunchKernel(void (*kernel)(P...), int blocks, int threads, void **args, int, cudaStream_t) {
+cudaError_t cudaLaunchKernel(void (*kernel)(P...), int blocks, int threads, void **args, int, cudaStream_t stream) {
+    on_cpu::counts.default_stream_uses += !stream;
     on_cpu::launch_packed(kernel, blocks, threads, args, nullptr);
     return cudaGetLastError();
 }

@@ -57,7 +57,7 @@ def build(source: str, *flags: str) -> Path:
     return _gxx(f'#include "cuda_on_cpu.h"\n{as_cpp(source)}', "-Og", _runtime(), *flags)
 
 
-def _load(library: str | Path) -> ctypes.CDLL:
+def load(library: str | Path) -> ctypes.CDLL:
     # A CUDA build of PyTorch loads the real runtime globally, whose functions would replace ours.
     return ctypes.CDLL(str(library), os.RTLD_DEEPBIND)
 
@@ -70,7 +70,7 @@ def _library(source: str) -> ctypes.CDLL:
         for name in re.findall(r"^(?:KERNEL|__global__ void) (\w+)\(", source, re.MULTILINE)
     ]
     flags = ("-shared", "-fPIC", "-fno-exceptions", "-nostdlib")
-    return _load(build("\n".join([source, *entries]), *flags))
+    return load(build("\n".join([source, *entries]), *flags))
 
 
 class _Array:
@@ -92,7 +92,7 @@ class CudaOnCpu:
     is_cpu = True
 
     def __init__(self) -> None:
-        self._runtime = _load(_runtime())
+        self._runtime = load(_runtime())
         self._runtime.cudaGetErrorString.restype = ctypes.c_char_p
 
     def compile(self, source, what, *, with_children):

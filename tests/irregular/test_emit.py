@@ -27,7 +27,7 @@ def test_opencl_builds_with_make_and_repeats_its_passes(tmp_path):
     folder = tmp_path / "new" / "folder"
     write_program(SSSP, "thread", cases.forced_groups("thread"), "opencl", folder)
 
-    output_of(["make"], folder)
+    output_of(["make", "CFLAGS=-Wall -Wextra -pedantic -Werror"], folder)
 
     printed = np.array(output_of(["./loop"], folder).split(), float)
     np.testing.assert_allclose(printed, cases.shortest_lengths(GRAPH, 0), 1e-12)
@@ -37,17 +37,19 @@ def test_cuda_prints_whole_numbers_exactly_when_run_on_the_cpu(tmp_path):
     loop = NestedLoop(
         name="odd */ name",
         offsets=GRAPH.indptr,
-        body="columns[item] * scale",
-        result="int64",
+        body="return {columns[item] * scale, 1};",
+        result="int64x2",
         arrays={"columns": GRAPH.indices, "scale": -(2**44) - 1},
     )
     write_program(loop, "grouped", cases.EVERY_SHAPE, "cuda", tmp_path)
-    kernels, main = ((tmp_path / name).read_text() for name in ("kernels.cu", "main.cu"))
+    name = "overlace_odd_name.cuh"
+    header, main = ((tmp_path / file).read_text() for file in (name, "main.cu"))
 
-    program = cuda_on_cpu.build(main.replace('#include "kernels.cu"', kernels))
+    program = cuda_on_cpu.build(main.replace(f'#include "{name}"', header))
 
-    sums = [int(row.sum()) for row in np.split(GRAPH.indices, GRAPH.indptr[1:-1])]
-    assert output_of([program], tmp_path).split() == [str(s * (-(2**44) - 1)) for s in sums]
+    rows = np.split(GRAPH.indices, GRAPH.indptr[1:-1])
+    expected = [f"{int(row.sum()) * (-(2**44) - 1)} {len(row)}" for row in rows]
+    assert output_of([program], tmp_path).splitlines() == expected
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
@@ -59,7 +61,7 @@ def test_cuda_with_children_builds_with_make(tmp_path):
     assert b"parent_of_groups" in (tmp_path / "loop").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["Makefile", "main.c", "data.bin"])
+@pytest.mark.parametrize("name", ["Makefile", "main.c", "data.bin", "overlace_sssp.h"])
 def test_only_its_own_files_are_overwritten(tmp_path, name):
     for strategy in ("batch", "merge_path"):
         overlace.nested("sssp", GRAPH, strategy=strategy, backend="opencl", emit=tmp_path / "ours")
