@@ -172,7 +172,7 @@ class NestedLoop:
     def written(self) -> tuple[str, ...]:
         # The compiler refuses any other write, unless a cast hides it. So those arrays are reset too.
         casts = re.findall(r"(?:\((?!\s*const\b)[\w\s]+\*\s*\)|\*\s*>)[\s(&]*(\w+)", self.code)
-        hidden = [name for name in casts if np.ndim(self.arrays.get(name))]
+        hidden = [name for name in casts if np.ndim(self.arrays.get(name, 0))]
         return tuple(dict.fromkeys([RESULTS] * self.stores_results + [*self.writes, *hidden]))
 
     @cached_property
