@@ -1,7 +1,7 @@
 """Times the choice of a strategy, and sets that choice against every strategy on this device."""
 
 import time
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import overlace
 from benchmarks.published import DATA
@@ -39,18 +39,16 @@ def quality_of_choice() -> None:
         sizes = random_sizes(2_000_000, mean, tail, seed=101)
         graphs[f"generated, {name}"] = matrix_with(sizes, max(len(sizes), 4096))
     over_best: dict[str, list[float]] = {}
-    misses = []
     for name, matrix in graphs.items():
         result = overlace.nested("spmv", matrix, strategy="all", backend="opencl")
         times_ns = {row.strategy: row.measured_ns for row in result.strategies}
-        for strategy, time_ns in (times_ns | {"the choice": result.measured_ns}).items():
+        chosen = overlace.nested("spmv", matrix, backend="opencl").strategy
+        for strategy, time_ns in (times_ns | {"the choice": times_ns[chosen]}).items():
             over_best.setdefault(strategy, []).append(time_ns / min(times_ns.values()))
-        misses += [abs(row.predicted_ns / row.measured_ns - 1) for row in result.strategies]
-        print(f"{name:26}{result.strategy:12}{over_best['the choice'][-1]:.2f} of the best")
+        print(f"{name:26}{chosen:12}{over_best['the choice'][-1]:.2f} of the best")
     print(f"{result.device}. {' '.join(result.notes)}")
     for strategy, ratios in over_best.items():
         print(f"{strategy:12}{geometric_mean(ratios):6.2f} as a mean, {max(ratios):6.2f} at worst")
-    print(f"Median error of the predicted times: {median(misses):.0%}")
 
 
 if __name__ == "__main__":

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from overlace.irregular.forest import predict_forest
-from overlace.irregular.model import Model, lookup
+from overlace.irregular.model import TABLE_SIZES, Model, lookup
 from overlace.irregular.sizes import Floats, Sizes, least_size_of
 from overlace.irregular.strategies import (
     BLOCK,
     LANES,
     MAX_PENDING_LAUNCHES,
+    MERGE_STEPS,
     SCOPES,
     UNIFORM_LANES,
     WARP,
@@ -32,7 +34,15 @@ class Passes:
     visits: float = 1.0
 
 
-ONCE = Passes()
+@dataclass(frozen=True, slots=True)
+class Body:
+    """What an item costs, in items of spmv, which is the loop that models are measured with."""
+
+    crowded: float = 1.0  # On a full device.
+    alone: float = 1.0  # For a thread that does one after another.
+
+
+ONCE, AS_SPMV = Passes(), Body()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,10 +58,18 @@ class Option:
 
 
 def rank(
-    model: Model, sizes: Sizes, strategies: Iterable[str], passes: Passes = ONCE, speed: float = 1.0
+    model: Model,
+    sizes: Sizes,
+    strategies: Iterable[str],
+    passes: Passes = ONCE,
+    body: Body = AS_SPMV,
+    *,
+    speed: float = 1.0,
+    is_cpu: bool = False,
 ) -> list[Option]:
     """Fastest first. `speed` is the device's compute units over the model's."""
     costs = Costs(model, sizes, passes, speed)
+    with_body = Costs(model, sizes, passes, speed, body, is_cpu)
     log_corrections = {}
     if model.components:
         features = model.components.features(sizes.summary.factors)[0]
@@ -71,6 +89,10 @@ def rank(
             beyond = math.expm1(share * (log_corrections["merge_path"] - thread_log))
             time_ns = option.predicted_ns + (option.predicted_ns - fixed_ns) * beyond
             time_ns *= math.exp(thread_log)
+        if body != AS_SPMV:  # The corrections are spmv's, so further work gets none.
+            as_spmv_ns, option = option.predicted_ns, with_body.option(option.strategy)
+            time_ns *= min(option.predicted_ns / as_spmv_ns, 1)
+            time_ns += max(option.predicted_ns - as_spmv_ns, 0)
         time_ns = known_ns.setdefault(option.launches, time_ns)
         options.append(replace(option, predicted_ns=time_ns))
     return sorted(options, key=lambda option: option.predicted_ns)
@@ -86,12 +108,23 @@ def _coalesced_share(sizes: Sizes, groups: tuple[Group, ...]) -> float:
     return float(together[member] @ steps / max(steps.sum(), 1))
 
 
+def _per_item(table: list[float]) -> float:
+    return float(table[-1] / TABLE_SIZES[-1])
+
+
 class Costs:
     """Times from the model's tables alone. Groups begin and end at powers of two (octaves)."""
 
     def __init__(
-        self, model: Model, sizes: Sizes, passes: Passes = ONCE, speed: float = 1.0
+        self,
+        model: Model,
+        sizes: Sizes,
+        passes: Passes = ONCE,
+        speed: float = 1.0,
+        body: Body = AS_SPMV,
+        is_cpu: bool = False,
     ) -> None:
+        self._body, self._is_cpu = body, is_cpu
         self._model, self._sizes, self._passes, self._speed = model, sizes, passes, speed
         self._counts = sizes.by_octave(1.0)
         self._octaves = len(self._counts)
@@ -123,17 +156,51 @@ class Costs:
         if shape not in self._crowded:
             each_ns = active * lookup(tables.crowded_ns, sizes.size)
             each_ns += (1 - active) * lookup(tables.skipped_ns, sizes.size)
+            each_ns *= min(self._body.crowded, 1)
+            each_ns += active * self._further_crowded_ns(shape)
             self._crowded[shape] = np.r_[0, np.cumsum(sizes.by_octave(each_ns))] / self._speed
             longest, summary = self._largest, sizes.summary
             if shape == "batch":
                 longest = np.minimum(longest + (BLOCK - 1) * summary.mean, summary.items)
-            self._alone[shape] = lookup(tables.alone_ns, longest).tolist()
+            chain_ns = lookup(tables.alone_ns, longest) * min(self._body.alone, 1)
+            self._alone[shape] = (chain_ns + self._further_alone_ns(shape, longest)).tolist()
         # Each pass waits for the longest subtask that is active in it, however few those are.
         alone_ns = 0.0
         for octave in range(first, end):
             skipped = self._all_skipped[octave]
             alone_ns = skipped * alone_ns + (1 - skipped) * self._alone[shape][octave]
         return self._crowded[shape][end] - self._crowded[shape][first], alone_ns
+
+    def _further_crowded_ns(self, shape: str) -> Floats:
+        """What a heavier body adds to each size. On a GPU, a warp's idle lanes pay it too."""
+        size, count = self._sizes.size, self._sizes.count
+        slots = size
+        if shape.isdecimal() and not self._is_cpu:
+            lanes = min(int(shape), WARP)
+            # A warp waits for its longest subtask: each pays when it is longer than the others.
+            no_larger = np.cumsum(count) / max(count.sum(), 1)
+            teams = WARP // lanes
+            is_longest = np.diff(no_larger**teams, prepend=0) * count.sum() / np.maximum(count, 1)
+            slots = np.ceil(size / lanes) * lanes * np.maximum(is_longest, 1)
+        return max(self._body.crowded - 1, 0) * self._item_ns * slots
+
+    def _further_alone_ns(self, shape: str, longest: Floats) -> Floats:
+        """What a heavier body adds to the longest chain. On a CPU, one core runs a whole block."""
+        lanes = int(shape) if shape.isdecimal() else BLOCK
+        if shape == "merge_path":
+            longest = np.full_like(longest, min(BLOCK * MERGE_STEPS, self._sizes.summary.items))
+        if self._is_cpu:
+            summary = self._sizes.summary
+            others = max(BLOCK // lanes - 1, 0) * summary.mean
+            steps = np.minimum(longest + others, summary.items) / max(lanes // BLOCK, 1)
+            step_ns = self._item_ns * self._model.compute_units
+        else:
+            steps, step_ns = np.ceil(longest / lanes), _per_item(self._model.shapes["1"].alone_ns)
+        return max(self._body.alone - 1, 0) * step_ns * steps
+
+    @cached_property
+    def _item_ns(self) -> float:
+        return min(_per_item(shape.crowded_ns) for shape in self._model.shapes.values())
 
     def _bins(self) -> tuple[float, tuple[Group, ...]]:
         """The best split into ranges of size with ever more lanes, by dynamic programming."""

@@ -34,7 +34,7 @@ class SizeRange:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StrategyTime:
     strategy: str
-    predicted_ns: int
+    predicted_ns: int | None
     measured_ns: int | None
     groups: list[SizeRange]
 
@@ -54,7 +54,9 @@ class Nested(Result):
     device: str | None  # None: nothing ran.
     model: str
     strategy: str
-    predicted_ns: int
+    priced_by: str | None  # "run", "code", or "model" for spmv. None: no time can be given.
+    body_cost: float | None  # Of an item, in items of spmv. None where it ran.
+    predicted_ns: int | None
     measured_ns: int | None
     predicted_passes: int
     passes: int | None

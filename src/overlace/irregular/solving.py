@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,18 @@ from overlace.backends.executors import Executor, open_executor, why_no_children
 from overlace.errors import OverlaceError
 from overlace.files import replacing
 from overlace.formats.graphs.reader import read_vector
-from overlace.irregular.choosing import rank
+from overlace.irregular.choosing import AS_SPMV, ONCE, Option, rank
+from overlace.irregular.compile_errors import check_compiles
 from overlace.irregular.emitting import write_program
-from overlace.irregular.execution import DeviceArrays, Runner, median_times_ns
+from overlace.irregular.execution import DeviceArrays, Runner
 from overlace.irregular.loop import NestedLoop, is_on_device, on_host
 from overlace.irregular.model import Model, default_model, keep_model, read_model, tuned_path
+from overlace.irregular.pricing import SPMV_BODY, Price, price_from_code
 from overlace.irregular.problem import Problem
 from overlace.irregular.result import Component, Factor, Nested, SizeRange, StrategyTime
 from overlace.irregular.sizes import Sizes, busy_lane_share
 from overlace.irregular.strategies import WITH_CHILDREN, Group, strategies_of
+from overlace.irregular.trials import Trial, priced, runners_of, search, timed
 
 _SHOWN_SIZES = (0, 1, *(4**power for power in range(1, 16)))
 
@@ -49,7 +52,7 @@ def open_target(
     except UnavailableError as error:
         if needs_device:
             raise
-        notes.append(f"Nothing ran, and the times are predictions. {' '.join(str(error).split())}")
+        notes.append(f"Nothing ran. {' '.join(str(error).split())}")
     dialect = executor.name if executor else backend or "cuda"
     if strategy in WITH_CHILDREN and dialect != "cuda":
         raise OverlaceError(f"{strategy} launches from the device, which needs --backend cuda.")
@@ -70,35 +73,51 @@ def solve(
     output: str | os.PathLike[str] | None,
     emit: str | os.PathLike[str] | None,
 ) -> Nested:
-    """Without a `strategy`, or with "all", the one that is predicted to be fastest is chosen."""
-    loop, executor = problem.loop, target.executor
+    """Without a `strategy`, the fastest is chosen. With "all", every one is timed for that."""
+    loop, executor, passes = problem.loop, target.executor, problem.passes
     model, speed, notes = _find_model(executor, tune)
+    price = Price(AS_SPMV) if executor else _price_without_device(problem, target.dialect)
     began_ns = time.perf_counter_ns()
     sizes = Sizes.of(loop.host_offsets)
-    options = rank(model, sizes, target.strategies, problem.passes, speed)
+    ranking = partial(rank, model, sizes, speed=speed, is_cpu=bool(executor and executor.is_cpu))
+    options = ranking(target.strategies, passes, price.body)
     chosen = next((option for option in options if option.strategy == strategy), options[0])
     choice_ns = time.perf_counter_ns() - began_ns
-    if chosen.strategy not in model.corrections:
-        notes.append(
-            f"The model has no measurement of {chosen.strategy}: its time is derived from the others'."
-        )
 
     measured_ns: dict[str, int] = {}
     run, values, runner, setup_ns, files = None, None, None, None, []
     if executor:
         began_ns = time.perf_counter_ns()
         on_device = DeviceArrays(loop, executor)
-        runner = Runner(on_device, chosen.strategy, chosen.groups)
+        runners = runners_of(on_device, options if strategy == "all" else [chosen])
         setup_ns = time.perf_counter_ns() - began_ns
-        timed = options if strategy == "all" else [chosen]
-        runners = {chosen.launches: runner}
-        for option in timed:
-            if option.launches not in runners:
-                runners[option.launches] = Runner(on_device, option.strategy, option.groups)
-        times_ns = dict(zip(runners, median_times_ns(list(runners.values())), strict=True))
-        measured_ns = {option.strategy: times_ns[option.launches] for option in timed}
+        trials = timed(runners)
+        if strategy is None:
+            trials = search(
+                ranking,
+                target.strategies,
+                passes,
+                trials[0],
+                lambda option: timed(runners_of(on_device, [option]))[0],
+            )
+        _, options = priced(ranking, target.strategies, passes, trials[0])
+        options, measured_ns = _with_trials(options, trials)
+        chosen, runner = trials[0].option, trials[0].runner
         run = partial(_run, problem, on_device, runner)
-        values = run()
+        values, priced_by = run(), "run"
+    else:
+        priced_by = "model" if price.body is AS_SPMV else "code"
+        notes += _notes_on_price(problem, price, model, chosen)
+    has_times = not price.obstacle
+    strategies = [
+        StrategyTime(
+            strategy=option.strategy,
+            predicted_ns=round(option.predicted_ns) if has_times else None,
+            measured_ns=measured_ns.get(option.strategy),
+            groups=_groups(sizes, option.groups),
+        )
+        for option in options
+    ]
     if output is not None:
         _write_values(on_host(values), Path(output))
         files.append(os.fspath(output))
@@ -112,7 +131,9 @@ def solve(
         device=executor.device if executor else None,
         model=model.origin,
         strategy=chosen.strategy,
-        predicted_ns=round(chosen.predicted_ns),
+        priced_by=priced_by if has_times else None,
+        body_cost=float(f"{price.body.crowded:.2g}") if has_times and not executor else None,
+        predicted_ns=next(s.predicted_ns for s in strategies if s.strategy == chosen.strategy),
         measured_ns=measured_ns.get(chosen.strategy),
         predicted_passes=problem.passes.count,
         passes=runner.passes if runner else None,
@@ -122,15 +143,7 @@ def solve(
         distribution=_size_ranges(sizes, _SHOWN_SIZES),
         busy_lane_share=round(busy_lane_share(loop.host_offsets), 4),
         groups=_groups(sizes, chosen.groups),
-        strategies=[
-            StrategyTime(
-                strategy=option.strategy,
-                predicted_ns=round(option.predicted_ns),
-                measured_ns=measured_ns.get(option.strategy),
-                groups=_groups(sizes, option.groups),
-            )
-            for option in options
-        ],
+        strategies=strategies,
         factors=_factors(model, sizes),
         subtask_factors=_by_importance([(n, None, i) for n, i in model.subtask_importance.items()]),
         components=_components(model),
@@ -139,6 +152,50 @@ def solve(
         _values=values,
         _run=run,
     )
+
+
+def _price_without_device(problem: Problem, dialect: str) -> Price:
+    loop = problem.loop
+    check_compiles(loop, dialect)
+    if (loop.body, loop.when, loop.finish) == (SPMV_BODY, None, None):
+        return Price(AS_SPMV)
+    price = price_from_code(loop)
+    if loop.repeats and problem.passes is ONCE and not price.obstacle:
+        return replace(price, obstacle="the number of passes depends on the data.")
+    return price
+
+
+def _notes_on_price(problem: Problem, price: Price, model: Model, chosen: Option) -> list[str]:
+    if price.obstacle:
+        return [f"No time is given, and the order is an estimate: {price.obstacle}"]
+    notes = []
+    if price.body is not AS_SPMV:
+        skips = problem.loop.when and problem.passes is ONCE
+        notes.append(
+            "Assumed: each branch takes its longer side, and loads cost what spmv's do"
+            + (", and no subtask is skipped." if skips else ".")
+        )
+    if chosen.strategy not in model.corrections:
+        notes.append(
+            f"The model has no measurement of {chosen.strategy}: its time is derived from the others'."
+        )
+    return notes
+
+
+def _with_trials(
+    options: Sequence[Option], trials: Sequence[Trial]
+) -> tuple[list[Option], dict[str, int]]:
+    """Best first, by the measured time where there is one, and with the groups that ran."""
+    ran = {trial.option.strategy: trial.option.groups for trial in trials}
+    options = [replace(o, groups=ran.get(o.strategy, o.groups)) for o in options]
+    by_launches = {trial.option.launches: trial.measured_ns for trial in trials}
+    measured_ns = {
+        o.strategy: by_launches[o.launches] for o in options if o.launches in by_launches
+    }
+    options.sort(
+        key=lambda o: (measured_ns.get(o.strategy, o.predicted_ns), o.strategy != next(iter(ran)))
+    )
+    return options, measured_ns
 
 
 def _find_model(executor: Executor | None, tune: bool) -> tuple[Model, float, list[str]]:
@@ -174,7 +231,9 @@ def _write_values(values: Any, path: Path) -> None:
     """The shortest text that reads back as the same number, and whole numbers without a point."""
     with replacing(path) as temporary, temporary.open("w") as file:
         for part in np.array_split(values, len(values) // 65536 + 1):
-            lines = "".join(f"{value}\n" for value in part.tolist())
+            numbers = (part.astype(np.int8) if part.dtype.kind == "b" else part).tolist()
+            rows = numbers if part.ndim == 1 else (" ".join(map(str, row)) for row in numbers)
+            lines = "".join(f"{row}\n" for row in rows).replace(".0 ", " ")
             file.write(lines.replace(".0\n", "\n").replace("(", "").replace(")", ""))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-from overlace.irregular.result import Factor, Nested, SizeRange
+from overlace.irregular.result import Factor, Nested, SizeRange, StrategyTime
 from overlace.irregular.strategies import BLOCK, STRATEGIES, UNIFORM_LANES, WITH_CHILDREN
 from overlace.report.document import (
     Block,
@@ -49,7 +49,7 @@ def _blocks(result: Nested) -> Iterator[Block]:
     yield SideBySide(
         [
             Table("Sizes", list(map(asdict, result.distribution)), size_columns),
-            Table("Strategies", list(map(asdict, result.strategies)), time_columns),
+            Table("Strategies", list(map(_time_row, result.strategies)), time_columns),
         ]
     )
     yield Facts({"Strategy": f"{result.strategy}: {_mapping(result)}. {_times(result)}."})
@@ -60,6 +60,7 @@ def _blocks(result: Nested) -> Iterator[Block]:
         f"{c.factors[0]} {format_share(c.variance_share, 1)}" for c in result.components[:_NAMED]
     )
     facts = {
+        "Body": _body(result),
         "Choice set by": ", ".join(map(_factor, result.factors[:_NAMED])),
         "Times set by": ", ".join(map(_factor, result.subtask_factors[:_NAMED])),
         "Inputs vary in": ", ".join(components),
@@ -69,15 +70,27 @@ def _blocks(result: Nested) -> Iterator[Block]:
     yield from (Gap(), Facts(facts), Notes(result.notes))
 
 
+def _time_row(row: StrategyTime) -> dict[str, object]:
+    """A measurement replaces the prediction."""
+    return asdict(row) | ({} if row.measured_ns is None else {"predicted_ns": None})
+
+
 def _times(result: Nested) -> str:
-    times = f"Predicted {format_ns(result.predicted_ns)}"
-    if result.predicted_passes > 1:
-        times += f" for {result.predicted_passes:,} passes"
     if result.measured_ns is not None:
-        times += f", measured {format_ns(result.measured_ns)}"
-        if result.passes != 1 or result.predicted_passes > 1:
-            times += f" for {result.passes:,}"
-    return times
+        times, passes = f"Measured {format_ns(result.measured_ns)}", result.passes or 1
+    elif result.predicted_ns is not None:
+        times = f"Predicted {format_ns(result.predicted_ns)} on the model's GPU"
+        passes = result.predicted_passes
+    else:
+        return "Only a run on a device can give its time"
+    return times + (f" for {passes:,} passes" if passes > 1 else "")
+
+
+def _body(result: Nested) -> str:
+    if result.priced_by == "code":
+        return f"by its compiled code, an item costs about {result.body_cost:,.10g} of spmv's"
+    is_predicted = any(row.measured_ns is None for row in result.strategies)
+    return f"priced from the run of {result.strategy}" if result.device and is_predicted else ""
 
 
 def _mapping(result: Nested) -> str:
