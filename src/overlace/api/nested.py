@@ -23,6 +23,8 @@ def nested(
     backend: str | None = None,
     source: int | None = None,
     vector: Any = None,
+    directed: bool = False,
+    undirected: bool = False,
     output: str | os.PathLike[str] | None = None,
     emit: str | os.PathLike[str] | None = None,
     tune: bool = False,
@@ -32,22 +34,27 @@ def nested(
     `algorithm` is spmv, bfs, sssp or colouring, with a file or a SciPy or CuPy matrix as `graph`;
     or it is a NestedLoop of your own. The result's `values` are the answer, and its `run` gives
     another from the same plan. `strategy="all"` times every strategy beside the chosen one.
+    `undirected` follows each edge both ways, and `directed` only as listed, whatever a header says.
 
     >>> import scipy.sparse
     >>> result = overlace.nested("spmv", scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]]))
     >>> result.values.tolist(), result.run(vector=[1, 10]).tolist()
     ([3.0, 3.0], [21.0, 30.0])
     """
+    if directed and undirected:
+        raise OverlaceError("--directed and --undirected contradict each other. Give one.")
     wanted = None if strategy in (None, "auto") else strategy_named(str(strategy))
     inputs = (graph, vector)
     if output is not None:
         check_output(Path(output), "values", inputs)
     if emit is not None:
         _check_emitted(Path(emit), (emitting.MAKEFILE, emitting.DATA_FILE), inputs, output)
-    problem = read_problem(algorithm, graph, source, vector)
+    is_directed = bool(directed) if directed or undirected else None
+    problem = read_problem(algorithm, graph, source, vector, is_directed)
     target = open_target(backend, problem.loop, wanted, needs_device=tune or output is not None)
     if emit is not None:  # The source files' names depend on the backend.
-        _check_emitted(Path(emit), emitting.SOURCE_FILES[target.dialect], inputs, output)
+        names = emitting.source_files(problem.loop, target.dialect)
+        _check_emitted(Path(emit), names, inputs, output)
     return solve(problem, target, wanted, tune=tune, output=output, emit=emit)
 
 

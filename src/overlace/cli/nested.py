@@ -31,12 +31,18 @@ def command(
     backend: common.Backend = None,
     source: Annotated[int | None, option("N", "The start vertex of bfs and sssp, from 0.")] = None,
     vector: Annotated[Path | None, option("F", "The vector for spmv. Default: all ones.")] = None,
+    directed: Annotated[
+        bool, typer.Option("--directed", help="Follow each edge only as it is listed.")
+    ] = False,
+    undirected: Annotated[
+        bool, typer.Option("--undirected", help="Follow each edge both ways.")
+    ] = False,
     output: Annotated[
         Path | None, option("F", "Write the result, one value per line.", "--output", "-o")
     ] = None,
     emit: Annotated[
         Path | None,
-        option("DIR", "Write the kernels, and a program that runs them."),
+        option("DIR", "Write a header for your program, and an example that uses it."),
     ] = None,
     tune: Annotated[
         bool, typer.Option("--tune", help="Fit the model to this device first.")
@@ -53,6 +59,8 @@ def command(
             backend=backend,
             source=source,
             vector=vector,
+            directed=directed,
+            undirected=undirected,
             output=output,
             emit=emit,
             tune=tune,

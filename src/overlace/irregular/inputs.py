@@ -12,21 +12,27 @@ import scipy.sparse
 
 from overlace.errors import OverlaceError
 from overlace.formats.base import reading
-from overlace.formats.graphs.reader import read_graph, read_vector
+from overlace.formats.graphs.direction import mirrored, reciprocal_share
+from overlace.formats.graphs.reader import GraphFile, read_graph, read_vector
 from overlace.irregular.algorithms import check_algorithm, problem_of
-from overlace.irregular.loop import NestedLoop
+from overlace.irregular.loop import NestedLoop, is_on_device
 from overlace.irregular.problem import Problem, columns_of, real_vector_for, weights_of
+from overlace.units import format_share
 
 _MAX_BYTES = 1 << 20
 
 
 def read_problem(
-    algorithm: str | os.PathLike[str] | NestedLoop, graph: Any, source: int | None, vector: Any
+    algorithm: str | os.PathLike[str] | NestedLoop,
+    graph: Any,
+    source: int | None,
+    vector: Any,
+    directed: bool | None = None,
 ) -> Problem:
     if isinstance(algorithm, NestedLoop):
-        if not (graph is None and source is None and vector is None):
+        if not (graph is None and source is None and vector is None and directed is None):
             raise OverlaceError(
-                "A NestedLoop brings its own arrays. Give it no graph, source or vector."
+                "A NestedLoop brings its own arrays. Give it no graph, source, vector or direction."
             )
         return Problem(loop=algorithm)
     if not isinstance(algorithm, str | os.PathLike):
@@ -35,22 +41,47 @@ def read_problem(
             f"{type(algorithm).__name__}."
         )
     is_file = os.fspath(algorithm).lower().endswith(".toml")
-    if not is_file:
-        check_algorithm(os.fspath(algorithm))
-    elif source is not None:
+    has_direction = is_file or check_algorithm(os.fspath(algorithm)) != "colouring"
+    if is_file and source is not None:
         raise OverlaceError(f"The loop in {algorithm} takes no --source. Leave it out.")
     if isinstance(vector, str | os.PathLike):
         vector = read_vector(Path(vector))
     if isinstance(graph, str | os.PathLike):
-        read = read_graph(Path(graph))
+        read = read_graph(Path(graph), directed)
         matrix, name, notes = read.matrix, Path(graph).name, tuple(read.notes)
+        if has_direction and matrix.nnz and matrix.shape[0] == matrix.shape[1]:
+            notes = (_how_read(read, Path(graph), is_asked=directed is not None), *notes)
     else:
         matrix, name, notes = _checked_csr(graph), "matrix", ()
+        if directed is False:
+            on_device = is_on_device(matrix.data)
+            matrix = type(matrix)(mirrored(matrix.get() if on_device else matrix))
+            notes = ("Read as undirected, as asked.",)
     if is_file:
         problem = problem_in_file(Path(algorithm), matrix, vector)
     else:
         problem = problem_of(os.fspath(algorithm), matrix, source, vector)
     return replace(problem, source=name, notes=(*notes, *problem.notes))
+
+
+def _how_read(graph: GraphFile, path: Path, *, is_asked: bool) -> str:
+    """Refuses an edge list that could as well be undirected."""
+    if graph.is_directed is not None:
+        kind = "directed" if graph.is_directed else "undirected"
+        return f"Read as {kind}, as {'asked' if is_asked else 'its header says'}."
+    share = reciprocal_share(graph.matrix)
+    if share == 1:
+        return "Read as listed, which is in both directions."
+    if share == 0:
+        raise OverlaceError(
+            f"{path} lists no edge in both directions, and no header settles whether it is "
+            "directed. Add --undirected to follow each edge both ways, or --directed to follow "
+            "it only as listed."
+        )
+    return (
+        f"Read as directed, since {format_share(share, 1)} of the edges are also listed in "
+        "reverse. --undirected adds the rest."
+    )
 
 
 def _checked_csr(graph: Any) -> Any:
@@ -107,7 +138,12 @@ def problem_in_file(path: Path, matrix: Any, vector: Any) -> Problem:
     fields = msgspec.structs.asdict(described)
     try:
         loop = NestedLoop(
-            name=path.stem, offsets=matrix.indptr, arrays=arrays, writes=("results",), **fields
+            name=path.stem,
+            offsets=matrix.indptr,
+            arrays=arrays,
+            writes=("results",),
+            file=(str(path), source.head_text),
+            **fields,
         )
     except OverlaceError as error:
         raise OverlaceError(f"{path}: {error}") from error

@@ -9,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from overlace.formats.base import Source
+from overlace.formats.graphs.direction import header_of, is_bipartite, matrix_of_edges
 from overlace.formats.limits import check_graph_size
 from overlace.formats.text import number_lines
 from overlace.formats.text.number_lines import NUMBER, Numbers, field_blocks, split_fields
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 _SAMPLED_LINES = 200
 _MOST_TITLE_LINES = 10
+_FEWEST_COUNTED_EDGES = 3  # Fewer match a first edge by chance.
 _SOURCE = re.compile(r"(source|src|from|start|origin|u)(node|vertex)?(id)?")
 _TARGET = re.compile(r"(target|dst|dest|destination|to|end|v)(node|vertex)?(id)?")
 _WEIGHT = re.compile(r"(edge)?(weight|w|value|cost|length|distance)s?")
@@ -38,7 +40,55 @@ class _Layout:
 
 def read_edge_list(source: Source) -> "tuple[csr_array, NDArray[np.int64], list[str]]":
     """Return the matrix, the id of each row, and notes. Parallel edges stay separate entries."""
-    layout = _find_layout(source)
+    from scipy.sparse import csr_array
+
+    lines = number_lines.first_lines(source, _SAMPLED_LINES)
+    edges, notes = _edges_under_counts(source, lines) or _read_edges(source, lines)
+    if edges.is_empty():
+        return csr_array((0, 0), dtype=np.float64), np.empty(0, np.int64), notes
+    if is_bipartite(header_of(source.head_text)):  # Each side counts its own ids from 1.
+        edges = edges.with_columns(target=pl.col("target") + pl.col("source").max())
+        notes.append("The graph is bipartite: the second column's vertices follow the first's.")
+    ids = _ids_of(edges)
+    check_graph_size(source.path, len(ids), len(edges))
+    sources, targets = _rows_of(edges, ids)
+    matrix = matrix_of_edges(sources, targets, edges["weight"].to_numpy(), len(ids))
+    return matrix, ids.to_numpy(writable=True), notes
+
+
+def _edges_under_counts(
+    source: Source, lines: list[tuple[int, str]]
+) -> tuple[pl.DataFrame, list[str]] | None:
+    """Some lists begin with their numbers of vertices and of edges, which may look like an edge."""
+    rows = [re.split(r"[\s,;|]+", text.replace('"', "").strip(" \t,;")) for _, text in lines]
+    taken = 2 if [len(row) for row in rows[:2]] == [1, 1] else 1
+    head, rows = [field for row in rows[:taken] for field in row], rows[taken:]
+    ends = [field for row in rows for field in row[:2]]
+    is_whole = all(re.fullmatch("[0-9]{1,18}", field) for field in head + ends)
+    if len(rows) < _FEWEST_COUNTED_EDGES or len(head) > 3 or not is_whole:
+        return None
+    (line, text), vertices, count = lines[0], int(head[0]), int(head[-1])
+    has_other_tabs = all(("\t" in text) != ("\t" in other) for _, other in lines[1:])
+    stands_out = taken == 2 or has_other_tabs or all(len(row) != len(head) for row in rows)
+    if not stands_out and (vertices < max(map(int, ends)) or 2 * count < len(rows)):
+        return None
+    edges, notes = _read_edges(source, lines[taken:])
+    ids = _ids_of(edges)
+    has_count = len(edges) in (count, 2 * count) and vertices >= len(ids)
+    if not has_count and not (stands_out and vertices in (len(ids), ids[-1], ids[-1] + 1)):
+        return None
+    if not stands_out and int(head[1]) in ids and count <= ids[-1]:
+        if count != len(edges) or len(head) == 3:
+            return None
+        problem = "may be an edge, or the counts of vertices and edges."
+        fix = "Put # before counts, or move an edge down."
+        raise bad_line(source.path, line, f"{shown(text)} {problem} {fix}")
+    template = "Line {line} was taken as counts, and not as an edge: {text}."
+    return edges, [Note("counts", template, line=line, text=shown(text)), *notes]
+
+
+def _read_edges(source: Source, lines: list[tuple[int, str]]) -> tuple[pl.DataFrame, list[str]]:
+    layout = _find_layout(source, lines)
     numbers = Numbers(source.path)
     edges = pl.DataFrame(schema={"source": pl.Int64, "target": pl.Int64, "weight": pl.Float64})
     used = {layout.source, layout.target, layout.weight}
@@ -64,26 +114,11 @@ def read_edge_list(source: Source) -> "tuple[csr_array, NDArray[np.int64], list[
         )
         columns = {"source": layout.source + 1, "target": layout.target + 1, "weight": weight}
         notes.append(Note("extra_columns", template, **columns))
-    ids = pl.concat([edges["source"].unique(), edges["target"].unique()]).unique().sort()
-    check_graph_size(source.path, len(ids), len(edges))
-    return _matrix_of(edges, ids), ids.to_numpy(writable=True), notes
+    return edges, notes
 
 
-def _matrix_of(edges: pl.DataFrame, ids: pl.Series) -> "csr_array":
-    from scipy.sparse import csr_array
-
-    count = len(ids)
-    if not count:
-        return csr_array((0, 0), dtype=np.float64)
-    sources, targets = _rows_of(edges, ids)
-    # SciPy's conversion from coordinates would sum parallel edges. With each edge in a column of
-    # its own nothing is summed, and the conversion is a stable counting sort by source.
-    by_edge = (edges["weight"].to_numpy(), sources, np.arange(len(edges) + 1, dtype=np.int32))
-    by_source = csr_array(by_edge, shape=(len(edges), count)).tocsc()
-    targets = targets[by_source.indices]
-    matrix = csr_array((by_source.data, targets, by_source.indptr), shape=(count, count))
-    matrix.sort_indices()
-    return matrix
+def _ids_of(edges: pl.DataFrame) -> pl.Series:
+    return pl.concat([edges["source"].unique(), edges["target"].unique()]).unique().sort()
 
 
 def _rows_of(edges: pl.DataFrame, ids: pl.Series) -> NDArray[np.int32]:
@@ -97,8 +132,7 @@ def _rows_of(edges: pl.DataFrame, ids: pl.Series) -> NDArray[np.int32]:
     return table[ends.to_numpy() - ids[0]].reshape(2, -1)
 
 
-def _find_layout(source: Source) -> _Layout:
-    lines = number_lines.first_lines(source, _SAMPLED_LINES)
+def _find_layout(source: Source, lines: list[tuple[int, str]]) -> _Layout:
     for position, (line, text) in enumerate(lines[: _MOST_TITLE_LINES + 1]):
         for separator in number_lines.possible_separators(text):
             fields = split_fields(text, separator)

@@ -45,16 +45,25 @@ def is_matrix_market(source: Source) -> bool:
     return _banner(source) is not None
 
 
+def is_symmetric(source: Source) -> bool:
+    return _read_header(source).symmetry != "general"
+
+
 def _banner(source: Source) -> tuple[int, list[str]] | None:
     """The banner's line, and its words after "%%MatrixMarket"."""
     matches = enumerate(map(_BANNER.match, re.split(r"\r\n?|\n", source.head_text)[:20]), 1)
     return next(((line, match[1].lower().split()) for line, match in matches if match), None)
 
 
-def read_matrix_market(source: Source, *, finite: bool = True) -> "tuple[csr_array, list[str]]":
-    """Return the matrix with both triangles, and notes. Duplicates are summed; zeros stay."""
+def read_matrix_market(
+    source: Source, *, finite: bool = True, mirror: bool = True
+) -> "tuple[csr_array, list[str]]":
+    """Return the matrix, and notes. Duplicates are summed; zeros stay.
+
+    A symmetric file gives both triangles, or without `mirror` only the entries that it lists.
+    """
     from scipy.io import mmread
-    from scipy.sparse import csr_array
+    from scipy.sparse import coo_array, csr_array, tril
 
     header = _read_header(source)
     text, (rows, columns) = _plain_text(source, header, finite), header.shape
@@ -67,10 +76,13 @@ def read_matrix_market(source: Source, *, finite: bool = True) -> "tuple[csr_arr
     if isinstance(read, np.ndarray):  # Every cell is stored, so its zeros stay too.
         indices = np.tile(np.arange(columns, dtype=np.int32), rows)
         offsets = np.arange(rows + 1, dtype=np.int32) * columns
-        return csr_array((read.ravel(), indices, offsets), shape=header.shape), []
+        matrix = csr_array((read.ravel(), indices, offsets), shape=header.shape)
+        return matrix if mirror or header.symmetry == "general" else tril(matrix, format="csr"), []
     notes: list[str] = []
     row, column = read.row[: header.entries], read.col[: header.entries]  # Mirror images follow.
-    if header.symmetry != "general" and (row > column).any() and (row < column).any():
+    if not mirror:
+        read = coo_array((read.data[: header.entries], (row, column)), shape=header.shape)
+    elif header.symmetry != "general" and (row > column).any() and (row < column).any():
         template = "The {symmetry} file has entries in both triangles; each was mirrored."
         notes.append(Note("both_triangles", template, symmetry=header.symmetry))
     matrix = csr_array(read)

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from overlace.errors import OverlaceError
 from overlace.formats.base import HEAD_BYTES, Source, reading
+from overlace.formats.graphs.direction import header_of, mirrored, stated_direction
 from overlace.formats.graphs.edge_list import read_edge_list
-from overlace.formats.graphs.matrix_market import is_matrix_market, read_matrix_market
+from overlace.formats.graphs.matrix_market import is_matrix_market, is_symmetric, read_matrix_market
 from overlace.formats.limits import check_graph_size
 from overlace.formats.packed.archives import one_file
 from overlace.formats.text.number_lines import Numbers, field_blocks
@@ -29,18 +30,29 @@ class GraphFile:
     matrix: "csr_array"  # int32 indices, sorted in each row; float64 or complex128 data.
     vertex_ids: NDArray[np.int64] | None  # An edge list's ids in row order, ascending.
     notes: list[str]
+    is_directed: bool | None = None  # As asked, or else as the header states.
 
 
-def read_graph(path: Path) -> GraphFile:
-    """Read a Matrix Market file or an edge list, plain, compressed or in an archive."""
+def read_graph(path: Path, directed: bool | None = None) -> GraphFile:
+    """Read a Matrix Market file or an edge list, plain, compressed or in an archive.
+
+    `directed` outranks the header. An undirected graph gets both directions of each edge.
+    """
     with one_file(path, _main_matrix) as file:
         if _is_blank(file):
-            return GraphFile(*read_edge_list(Source(file)))
+            return GraphFile(*read_edge_list(Source(file)), directed)
         with reading(file) as source:
-            if not is_matrix_market(source):
-                return GraphFile(*read_edge_list(source))
-            matrix, notes = read_matrix_market(source)
-            return GraphFile(matrix, None, notes)
+            if is_matrix_market(source):
+                matrix, notes = read_matrix_market(source, mirror=not directed)
+                if is_symmetric(source):
+                    return GraphFile(matrix, None, notes, bool(directed))
+                ids = None
+                stated: bool | None = True
+            else:
+                matrix, ids, notes = read_edge_list(source)
+                stated = stated_direction(header_of(source.head_text), matrix)
+    directed = stated if directed is None else directed
+    return GraphFile(mirrored(matrix) if directed is False else matrix, ids, notes, directed)
 
 
 def _main_matrix(files: Sequence[Path]) -> list[Path]:
