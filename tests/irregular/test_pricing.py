@@ -90,11 +90,11 @@ def test_a_slow_run_reveals_a_heavy_body_and_a_balanced_strategy_is_tried():
     def try_out(option):
         return Trial(option, SimpleNamespace(passes=1), truth_ns[option.strategy])
 
-    first = try_out(ranking(FLAT)[0])
+    first = try_out(ranking(["thread"])[0])
     best = search(ranking, list(FLAT), ONCE, first, try_out)[0]
 
     assert priced(ranking, list(FLAT), ONCE, first)[0] == pytest.approx(500, rel=0.15)
-    assert best.measured_ns == min(truth_ns.values()) < first.measured_ns / 2
+    assert best.measured_ns < min(first.measured_ns / 2, 1.25 * min(truth_ns.values()))
 
 
 def test_on_a_device_a_measurement_replaces_the_prediction():

@@ -186,15 +186,14 @@ def _with_trials(
     options: Sequence[Option], trials: Sequence[Trial]
 ) -> tuple[list[Option], dict[str, int]]:
     """Best first, by the measured time where there is one, and with the groups that ran."""
-    ran = {trial.option.strategy: trial.option.groups for trial in trials}
+    ran = {trial.option.strategy: trial.option.groups for trial in reversed(trials)}
+    chosen = trials[0].option.strategy
     options = [replace(o, groups=ran.get(o.strategy, o.groups)) for o in options]
     by_launches = {trial.option.launches: trial.measured_ns for trial in trials}
     measured_ns = {
         o.strategy: by_launches[o.launches] for o in options if o.launches in by_launches
     }
-    options.sort(
-        key=lambda o: (measured_ns.get(o.strategy, o.predicted_ns), o.strategy != next(iter(ran)))
-    )
+    options.sort(key=lambda o: (measured_ns.get(o.strategy, o.predicted_ns), o.strategy != chosen))
     return options, measured_ns
 
 

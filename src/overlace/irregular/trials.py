@@ -86,8 +86,7 @@ def search(
         rivals = (
             option
             for option in options
-            if option.predicted_ns < _worth_a_trial(option) * trials[0].measured_ns
-            and all(option.strategy != trial.option.strategy for trial in trials)
+            if option.predicted_ns < _worth_a_trial(option, trials[0]) * trials[0].measured_ns
             and all(option.launches != trial.option.launches for trial in trials)
         )
         if cost == 1 or not (rival := next(rivals, None)):
@@ -96,10 +95,11 @@ def search(
     return trials
 
 
-def _worth_a_trial(option: Option) -> float:
+def _worth_a_trial(option: Option, best: Trial) -> float:
     """Of the best time so far.
 
     The model takes all items to cost alike, so it misses the imbalance of a body whose cost follows
-    the subtask. An even split is therefore tried wherever its overhead has ceased to matter.
+    the subtask. An even split is therefore tried wherever its overhead has ceased to matter. So are
+    the groups that suit the body, whose predicted time is the best trial's by construction.
     """
-    return 1.1 if option.strategy == "merge_path" else 0.8
+    return 1.1 if option.strategy in ("merge_path", best.option.strategy) else 0.8
