@@ -32,8 +32,8 @@ def conditions(
     for change in communication_last(changes):
         if why := change.obstacle(program):
             blocked[change] = why
-        elif change.requires:
-            requires.append(change.requires)
+        elif requirement := change.requirement(program):
+            requires.append(requirement)
         program = change.apply(program, Scenario.LIKELY)
     is_futile = bool(blocked) and set(blocked) == set(changes)
     obstacles = [

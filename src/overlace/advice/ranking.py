@@ -145,7 +145,7 @@ def _advice(
         **figures,
         why=helped + " ".join(e.why for e in explanations),
         how=" ".join(e.how for e in explanations),
-        requires=" ".join(change.requires for change in plan),
+        requires=" ".join(change.requirement(forecaster.program) for change in plan),
         curve=[],
         _hows={change.spelling: e.how for change, e in zip(plan, explanations, strict=True)},
         where="; ".join(p for p in places if sum(p in other for other in places) == 1) or None,

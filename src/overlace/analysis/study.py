@@ -36,6 +36,7 @@ _PROLOGUE_NS = 5 * US  # A kernel that starts early by less than this is setting
 @dataclass(frozen=True, kw_only=True)
 class Study:
     trace: Trace  # On a clock that starts near 0.
+    uncut: Trace | None = None  # What --range chose from, on the same clock.
     origin_ns: int = 0  # That clock's 0, on the file's clock.
     timeline: Timeline
     steps_found_by: Note | None = None
@@ -110,6 +111,7 @@ def study(trace: Trace, wanted_range: str | None = None) -> Study:
     linked = replace(linked, trace=shifted(linked.trace, -origin_ns))
     faulty = faulty_launches(linked, lost, impossible)
     linked = with_implied_calls(with_stand_ins(linked, lost))
+    uncut = None if wanted_range is None else linked.trace
     if wanted_range is None:
         steps = find_steps(linked)
     else:
@@ -119,6 +121,7 @@ def study(trace: Trace, wanted_range: str | None = None) -> Study:
     timeline = lift(linked, steps)
     return Study(
         trace=linked.trace,
+        uncut=uncut,
         origin_ns=origin_ns,
         timeline=timeline,
         steps_found_by=steps.found_by,

@@ -66,6 +66,10 @@ class Change(ABC):
         """Why the change does not apply to this program, if it does not."""
         return None
 
+    def requirement(self, program: Program) -> str:
+        """`requires`, less what this program is known to meet."""
+        return self.requires
+
     def only_adds_work(self, program: Program) -> bool:
         """Then a step that seems to gain only began later, as can happen among very few."""
         return False

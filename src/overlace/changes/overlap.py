@@ -13,13 +13,23 @@ from overlace.changes.base import Explanation, PatternChange
 from overlace.lifting.warm_up import outliers
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work
-from overlace.program.edits.patterns import matching_ranges, pattern_for
+from overlace.program.edits.patterns import matching_names, matching_ranges, pattern_for
 from overlace.program.edits.worker import Jobs, with_worker
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
 from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, min_by, starts_group, sum_by
+from overlace.trace.arrays import (
+    NONE,
+    Flags,
+    Floats,
+    Ints,
+    at,
+    flags_at,
+    min_by,
+    starts_group,
+    sum_by,
+)
 from overlace.trace.frameworks.call_kinds import CallKind, call_kind
 from overlace.trace.frameworks.dialects import remedy
 from overlace.trace.frameworks.host_ranges import (
@@ -35,6 +45,7 @@ from overlace.units import US, format_ns
 
 # A worker competes with the launching thread for the CPU, and in Python for the interpreter.
 _WORST_SHARE_LEFT = 0.2
+_FREE_CORE = "Each worker has a free CPU core."
 _WORTH_A_WORKER_NS = 500 * US
 _LEAST_SHARE_OF_HOST_WORK = 0.03
 _NEARLY_ALL = 0.9
@@ -61,8 +72,51 @@ class Overlap(PatternChange):
         problem = ": it must end in a whole number from 1 to 9999"
         return cls(parts[1], int(cls.match(r".*:([1-9]\d{0,3})", argument, problem)[1]))
 
+    def obstacle(self, program: Program) -> str | None:
+        if len(program.needs) and not self._free_ranges(program).any():
+            return "by the execution trace, the GPU needs what the host makes of a download there"
+        return None
+
+    def requirement(self, program: Program) -> str:
+        ops, known = program.ops, program.known
+        is_stated = np.zeros(len(program.range_names), dtype=np.bool_)
+        for pattern in program.independent:
+            is_stated |= matching_names(pattern, program.range_names)
+        if is_stated.any() and is_stated[program.ranges.name[self._free_ranges(program)]].all():
+            return _FREE_CORE
+        # An execution trace does not follow a downloaded value through Python's own code.
+        in_focus = program.in_focus(ops.step)
+        is_traced = flags_at(known.op[known.is_traced], len(ops))
+        reads_nothing = not (in_focus & (ops.kind == Kind.D2H)).any()
+        if (
+            is_traced.any()
+            and is_traced[in_focus].all()
+            and (reads_nothing or is_data_loader(self.pattern))
+        ):
+            return _FREE_CORE
+        return self.requires
+
+    def _free_ranges(self, program: Program) -> Flags:
+        """The matches, less those between a download and an upload of its step that needs it."""
+        ops, needs, ranges = program.ops, program.needs, program.ranges
+        matches = matching_ranges(program, self.pattern)
+        down, up = ops.take(needs.before), ops.take(needs.after)
+        is_trip = (down.kind == Kind.D2H) & (up.kind == Kind.H2D) & (down.step == up.step)
+        is_trip &= (down.call != NONE) & (down.call < up.call)
+        is_trip &= np.isin(needs.after, program.known.op[program.known.is_traced])
+        if not is_trip.any():
+            return matches
+        work_ns = program.calls.end_work_ns
+        between = Intervals.union(work_ns[down.call[is_trip]], work_ns[up.call[is_trip]])
+        is_tied = 2 * between.overlap(ranges.begin_work_ns, ranges.end_work_ns) > (
+            ranges.end_work_ns - ranges.begin_work_ns
+        )
+        return matches & ~is_tied
+
     def apply(self, program: Program, scenario: Scenario) -> Program:
-        ranges, matches = program.ranges, matching_ranges(program, self.pattern)
+        ranges, matches = program.ranges, self._free_ranges(program)
+        if not matches.any():
+            return program
         if host_work.count_in_ranges(program, _launches_kernels(program))[matches].any():
             program = program.noted(
                 f'Ranges that match "{self.pattern}" launch kernels. Their launches stay where '

@@ -1,7 +1,9 @@
 """streams=N: independent operations are spread over N streams."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from dataclasses import replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -9,16 +11,29 @@ import numpy as np
 from overlace.changes.base import CountChange, Explanation
 from overlace.program.costing.footprints import filling_the_gpu
 from overlace.program.costing.scenario import Scenario
-from overlace.program.edits import host_work, restructuring
+from overlace.program.edits import host_work, restructuring, side_streams
 from overlace.program.model import Program
 from overlace.program.tables import Edges, Origin, Waits
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Ints, SortedGroups, at, filled, min_by, starts_group
+from overlace.trace.arrays import (
+    NONE,
+    Ints,
+    SortedGroups,
+    at,
+    filled,
+    min_by,
+    starts_group,
+)
 from overlace.trace.frameworks.apis import api_of
 from overlace.trace.frameworks.dialects import Dialect, remedy
+from overlace.trace.frameworks.host_ranges import short_range_name
+from overlace.trace.frameworks.kernel_labels import readable_label
 from overlace.trace.pairing import equal_pairs
+from overlace.units import US, format_ns
 
 _STREAM_COUNTS = (2, 3, 4, 8)
+_EVENT_NS = (2 * US, 5 * US, 15 * US)  # To record an event and wait for it. Assumed, not fitted.
+_MOST_NAMED = 3
 
 
 class Streams(CountChange):
@@ -35,6 +50,9 @@ class Streams(CountChange):
             return []
         if program.states_dependencies:
             counts = [n for n in _STREAM_COUNTS if len(program.streams) < n <= len(program.ops)]
+        elif _moves_only_known(program):
+            used = _known_lanes(program, _STREAM_COUNTS[-1]).max() + 1
+            counts = [n for fewer, n in pairwise((1, *_STREAM_COUNTS)) if fewer < used]
         else:
             trip = restructuring.round_trips(program)
             # Round trips that each end in a wait cannot overlap, whatever their streams.
@@ -44,6 +62,13 @@ class Streams(CountChange):
         return [cls(count) for count in counts]
 
     def obstacle(self, program: Program) -> str | None:
+        if _moves_only_known(program):
+            if _known_lanes(program, 2).any():
+                return None
+            return (
+                "by the known dependencies, nothing that leaves room on the GPU can run beside its "
+                "neighbours; a wait, or an operation of which nothing is known, keeps its place"
+            )
         if program.states_dependencies or _units(program).max() > 0:
             return None
         return (
@@ -51,7 +76,17 @@ class Streams(CountChange):
             "sequences of upload, kernel and download; describe the work in a workload file"
         )
 
+    def requirement(self, program: Program) -> str:
+        return "" if _moves_only_known(program) else self.requires
+
     def apply(self, program: Program, scenario: Scenario) -> Program:
+        if not _moves_only_known(program):
+            program = self._spread_all(program)
+        if len(program.known):
+            program = side_streams.spread(program, self.count, int(scenario.pick(*_EVENT_NS)))
+        return program
+
+    def _spread_all(self, program: Program) -> Program:
         place = restructuring.in_one_order(program)
         if program.states_dependencies:
             program = replace(
@@ -84,6 +119,8 @@ class Streams(CountChange):
     def explain(self, timeline: Timeline) -> Explanation:
         program = timeline.program
         stream = api_of(program.call_names).stream
+        if _moves_only_known(program) and not self.obstacle(program):
+            return self._explain_known(program, stream)
         return Explanation(
             title=f"Spread independent work over {self.count} {stream}s",
             why="It now runs serially, which leaves copy engines or SMs idle.",
@@ -100,6 +137,67 @@ class Streams(CountChange):
             ),
             calls=host_work.launching_calls(program, restructuring.round_trips(program) != NONE),
         )
+
+    def _explain_known(self, program: Program, stream: str) -> Explanation:
+        ops, pieces = program.ops, side_streams.Pieces.of(program)
+        moves = side_streams.lanes(program, pieces, self.count) > 0
+        if (in_focus := moves & program.in_focus(ops.step)).any():
+            moves = in_focus
+        # What a moved piece first runs beside: the last that stays ahead of it, or else the next.
+        stays = np.flatnonzero(~moves)
+        behind = np.searchsorted(stays, np.flatnonzero(moves))
+        ahead, behind = stays[np.maximum(behind - 1, 0)], stays[np.minimum(behind, len(stays) - 1)]
+        rows = zip(*(pieces.piece[side].tolist() for side in (moves, ahead)), strict=True)
+        is_free = np.array([other not in pieces.needs[piece] for piece, other in rows])
+        is_free &= pieces.stretch[ahead] == pieces.stretch[moves]
+        moved = _named(program, pieces.owner, np.flatnonzero(moves))
+        beside = _named(program, pieces.owner, np.unique(np.where(is_free, ahead, behind)))
+        source = "the execution trace" if program.known.is_traced.any() else "--independent"
+        time = format_ns(ops.alone_ns[moves].sum() / program.repetitions)
+        return Explanation(
+            title=f"Run independent work side by side on {self.count} {stream}s",
+            why=f"By {source}, {moved} can run beside {beside}. That is {time}{program.scope.per} "
+            f"of work that now waits its turn in one {stream}.",
+            how=remedy(
+                program.dialect,
+                f"Launch {moved} on side {stream}s. Each waits for an event recorded after its "
+                "inputs, and their first reader waits for an event recorded after them.",
+                pytorch=f"Run {moved} under `with torch.cuda.stream(side):`. Call "
+                "`side.wait_stream(main)` as soon as the inputs are launched, `main.wait_stream(side)` "
+                "before the results are read, and `record_stream` on tensors that cross.",
+            ),
+            ops=moves,
+        )
+
+
+def _named(program: Program, owner: Ints, rows: Ints) -> str:
+    """The branches, operators or kernels that hold most of these operations' time."""
+    ops, times_ns = program.ops, Counter[str]()
+    for row in rows.tolist():
+        if owner[row] == NONE:
+            name = readable_label(program.op_names[ops.name[row]])
+        else:
+            name = short_range_name(program.range_names[program.ranges.name[owner[row]]])
+        times_ns[name] += int(ops.alone_ns[row])
+    names = ", ".join(f'"{name}"' for name, _ in times_ns.most_common(_MOST_NAMED))
+    more = len(times_ns) - _MOST_NAMED
+    return f"{names} and {more:,} more" if more > 0 else names
+
+
+def _known_lanes(program: Program, count: int) -> Ints:
+    return side_streams.lanes(program, side_streams.Pieces.of(program), count)
+
+
+def _moves_only_known(program: Program) -> bool:
+    """Round trips still count as independent if what is known says nothing on that."""
+    known, needs = program.known, program.needs
+    if not len(known):
+        return False
+    trip = restructuring.round_trips(program)
+    if trip.max() < 1 or (trip[known.op[known.is_traced]] != NONE).any():
+        return True
+    is_tied = (trip[needs.before] != trip[needs.after]) & (trip[needs.after] != NONE)
+    return bool(is_tied.any() or _known_lanes(program, 2)[trip != NONE].any())
 
 
 def _units(program: Program) -> Ints:

@@ -18,7 +18,7 @@ from overlace.formats.recording.losses import named_ranks
 from overlace.job import grouping
 from overlace.job.numbering import Content, numbering
 from overlace.job.parts import Parts, Source, parts_of
-from overlace.job.rank_summary import RankSummary, ReadOptions, summarise_part
+from overlace.job.rank_summary import RankSummary, ReadOptions, check_one_rank, summarise_part
 from overlace.job.workers import map_parts
 from overlace.lifting.merging import side_by_side, with_process_ids
 from overlace.notes import Note
@@ -164,9 +164,15 @@ class Job:
 def read_job(sources: Sequence[Source], options: ReadOptions, cluster: str | None = None) -> Job:
     if options.counters is not None and cluster is not None:
         options = replace(options, counters=Path(options.counters).absolute())
+    if options.dependencies is not None and cluster is not None:
+        options = replace(options, dependencies=Path(options.dependencies).absolute())
     with closing(parts_of(sources)) as run:
+        check_one_rank(len(run.parts), options)
         options = replace(options, keeps_study=len(run.parts) == 1 and cluster is None)
         job = _summarised(run, options, cluster)
+        for pattern in options.independent:
+            if job.working and all(pattern in rank.unmatched for rank in job.working):
+                raise OverlaceError(job.working[0].unmatched[pattern])
         return _with_programs(job, cluster) if options.simulates else job
 
 

@@ -18,6 +18,7 @@ from overlace.job.explaining import explained, step_table, without_timeline
 from overlace.job.parts import Part
 from overlace.job.results import Analysis
 from overlace.job.sources import studied, with_communication, with_counts, with_dependencies
+from overlace.program.edits.independence import mismatches
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Ints, at, filled, ints, max_by, rows_in
 from overlace.trace.frameworks.call_kinds import CallKind
@@ -69,6 +70,7 @@ class RankSummary:
     work: Work = Work()
     losses: Losses = field(default_factory=Losses)
     steps: pl.DataFrame = field(default_factory=pl.DataFrame)
+    unmatched: dict[str, str] = field(default_factory=dict)  # Errors, by --independent's pattern.
     origin_ns: int = 0
     part: Part = _NO_PART
     timeline: Timeline | None = None
@@ -100,6 +102,7 @@ def summarise_part(part: Part, options: ReadOptions) -> list[RankSummary] | str:
             if opened.workload is None:
                 traces = by_rank(with_communication(opened.read(), options.communication))
                 sources = [Part(part.name, given=trace) for trace in traces]
+                check_one_rank(len(traces), options)
             elif options.communication is None:
                 sources = [opened]
             else:
@@ -107,6 +110,14 @@ def summarise_part(part: Part, options: ReadOptions) -> list[RankSummary] | str:
             return [_summary(studied(source, options.range), options) for source in sources]
     except OverlaceError as error:
         return str(error)
+
+
+def check_one_rank(ranks: int, options: ReadOptions) -> None:
+    if ranks > 1 and options.dependencies is not None:
+        raise OverlaceError(
+            f"An execution trace describes one process, and this job has {ranks:,}. With "
+            "--dependencies, give only the profile of the rank that wrote it."
+        )
 
 
 def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
@@ -123,7 +134,9 @@ def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
             clocked=replace(timing, exchanges=exchanges),
         )
     study = with_counts(study, options.counters)
-    study = with_dependencies(study, options.independent, options.dependencies)
+    unmatched = mismatches(study.program, options.independent)  # Another rank may match them.
+    independent = [pattern for pattern in options.independent if pattern not in unmatched]
+    study = with_dependencies(study, independent, options.dependencies)
     first_ns, last_ns = (edge + study.origin_ns for edge in study.timeline.extent_ns)
     if options.explains:
         analysis = explained(study, options.by, options.is_profiler_known)
@@ -141,6 +154,7 @@ def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
         overhead=analysis.profiler_overhead or estimate_overhead(study.program),
         work=_work(study, analysis),
         losses=study.losses,
+        unmatched=unmatched,
         steps=step_table(study),
         origin_ns=study.origin_ns,
         timeline=study.timeline if options.keeps_timeline else None,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from overlace.analysis.study import Study, study, study_of_program
@@ -14,9 +15,12 @@ from overlace.formats.counters.reader import read_counters
 from overlace.formats.recording.power_and_counters import recorded_counters
 from overlace.job.parts import Part
 from overlace.lifting.counters import with_counter_file
-from overlace.program.edits.independence import with_independent
+from overlace.lifting.data_flow import data_flow
+from overlace.program.edits.independence import with_independent, with_traced
 from overlace.program.edits.patterns import matching_names
+from overlace.trace.arrays import rows_in
 from overlace.trace.frameworks.names import kernel_label
+from overlace.trace.launches import STREAM
 from overlace.trace.tables import Trace
 from overlace.workloads.file import name_of, read_workload
 from overlace.workloads.lifting import workload_program
@@ -92,6 +96,17 @@ def with_dependencies(
     if program.knows_dependencies:
         flag = "--independent" if independent else "--dependencies"
         raise OverlaceError(f"A workload states its dependencies with `after`. Leave {flag} out.")
+    if dependencies is not None:
+        whole = recorded.uncut or recorded.trace  # A few operators could match anywhere.
+        flow, row = data_flow(whole, Path(dependencies)), np.arange(whole.activities.height)
+        if recorded.uncut:
+            keys = recorded.trace.activities.select(*STREAM, "start_ns", "end_ns")
+            row = rows_in(
+                keys.select(pl.when(pl.struct(pl.all()).is_first_distinct()).then(pl.all())),
+                whole.activities,
+            )
+        program = with_traced(program, row[flow.before], row[flow.after], row[flow.covered])
+        notes = (*flow.notes, *notes)
     if independent:
         program = with_independent(program, independent)
     trace = replace(recorded.trace, notes=tuple(dict.fromkeys(program.notes + notes)))

@@ -107,6 +107,7 @@ class Program:
     repeats_may_be_layers: bool = False
     known: Known = field(default_factory=Known.blank)
     needs: Needs = field(default_factory=Needs.blank)
+    independent: tuple[str, ...] = ()  # The user's patterns.
     grids: Grids = field(default_factory=Grids.blank)
     collectives: Collectives = field(default_factory=Collectives.blank)
     removed_launches: RemovedLaunches = field(default_factory=RemovedLaunches.blank)

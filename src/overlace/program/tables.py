@@ -253,6 +253,7 @@ class Known(Table):
 
     op: Annotated[Ints, "ops"]
     is_traced: Flags
+    is_stated: Flags  # By the user.
     branch: Annotated[Ints, "ranges"]  # The range around it that the user calls independent.
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from overlace.errors import no_match
+from overlace.errors import OverlaceError, no_match
 from overlace.program.edits.patterns import matching_names
 from overlace.program.model import Program
 from overlace.program.tables import Known, Needs, RangeKind
@@ -13,15 +13,18 @@ from overlace.trace.arrays import NONE, Flags, Ints, at, filled, flags_at, max_b
 from overlace.trace.frameworks.names import kernel_label, range_family
 
 
-def with_traced(program: Program, before: Ints, after: Ints, is_covered: Flags) -> Program:
-    """Take the dependencies that an execution trace gives for the trace's activities."""
+def with_traced(program: Program, before: Ints, after: Ints, covered: Ints) -> Program:
+    """Take the dependencies that an execution trace gives for the trace's activities, or NONE."""
     activity = program.ops.activity
-    op = max_by(activity, np.arange(len(activity)), len(is_covered), NONE)
-    rows = np.flatnonzero(at(is_covered, activity, False))
-    needs = Needs(before=op[before], after=op[after])
+    count = np.r_[activity, before, after, covered].max() + 1
+    op = max_by(activity, np.arange(len(activity)), count, NONE)
+    rows = np.flatnonzero(flags_at(at(op, covered), len(activity)))
+    needs = Needs(before=at(op, before), after=at(op, after))
     return replace(
         program,
-        known=Known(op=rows, is_traced=rows != NONE, branch=filled(len(rows))),
+        known=Known(
+            op=rows, is_traced=rows != NONE, is_stated=rows == NONE, branch=filled(len(rows))
+        ),
         needs=needs.take((needs.before != NONE) & (needs.after != NONE)),
     )
 
@@ -31,7 +34,7 @@ def with_independent(program: Program, patterns: Sequence[str]) -> Program:
     ops = program.ops
     matches = [_matches(program, pattern) for pattern in patterns]
     is_named, is_branch = (np.any(flags, axis=0) for flags in zip(*matches, strict=True))
-    branch = _outermost_around(program, is_branch)
+    branch = outermost_around(program, is_branch)
     is_stated = is_named | (branch != NONE)
     rows = np.flatnonzero(branch != NONE)
     rows = rows[np.argsort(branch[rows], kind="stable")]
@@ -42,11 +45,38 @@ def with_independent(program: Program, patterns: Sequence[str]) -> Program:
     is_traced = flags_at(program.known.op[program.known.is_traced], len(ops))
     is_traced &= ~flags_at(run[is_stated & ~is_traced], len(ops))[run]
     known = np.flatnonzero(is_stated | is_traced)
+    owner = np.where(branch == NONE, -1 - np.arange(len(ops)), branch)
+    before, after = program.needs.before, program.needs.after
+    is_refuted = is_stated[after] & (run[before] == run[after]) & (owner[before] != owner[after])
+    if is_refuted.any():
+        program = program.noted(
+            f"The execution trace shows {is_refuted.sum():,} dependencies between operations that "
+            "--independent matches. They are kept."
+        )
+    if not (is_stated & ~starts_group(run) & starts_group(owner)).any():
+        program = program.noted(
+            "--independent frees no GPU work: no two matches follow each other in a stream. Other "
+            "work between them keeps their order, and so do the launches of one range."
+        )
     return replace(
         program,
-        known=Known(op=known, is_traced=is_traced[known], branch=branch[known]),
+        known=Known(
+            op=known, is_traced=is_traced[known], is_stated=is_stated[known], branch=branch[known]
+        ),
         needs=program.needs.extended(chains),
+        independent=(*program.independent, *patterns),
     )
+
+
+def mismatches(program: Program, patterns: Sequence[str]) -> dict[str, str]:
+    """The error for each pattern that names nothing in the program."""
+    errors = {}
+    for pattern in patterns:
+        try:
+            _matches(program, pattern)
+        except OverlaceError as error:
+            errors[pattern] = str(error)
+    return errors
 
 
 def _matches(program: Program, pattern: str) -> tuple[Flags, Flags]:
@@ -64,7 +94,7 @@ def _matches(program: Program, pattern: str) -> tuple[Flags, Flags]:
     return is_named, is_branch
 
 
-def _outermost_around(program: Program, among: Flags) -> Ints:
+def outermost_around(program: Program, among: Flags) -> Ints:
     """The outermost of the flagged ranges around each operation's launch."""
     ranges, call = program.ranges, program.ops.call
     rows = np.flatnonzero(among & (ranges.end_call > ranges.begin_call))
