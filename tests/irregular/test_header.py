@@ -152,6 +152,15 @@ def test_cuda_refuses_bad_offsets(cuda, offsets):
     assert run_cuda(cuda["sums_bins"], offsets, sums(EMITTED_FOR))[0] == CUDA_INVALID_VALUE
 
 
+def test_cuda_refuses_a_forgotten_array(cuda):
+    loop = sums(EMITTED_FOR)
+    arguments = arguments_of([values_of(loop)], lambda array: None)
+
+    error = cuda["sums_bins"](loop.host_offsets.ctypes, 4, loop.task_count, arguments, None)
+
+    assert error == CUDA_INVALID_VALUE
+
+
 def test_opencl_runs_two_loops_on_any_graph_from_c_and_cpp(tmp_path):
     cl = pytest.importorskip("pyopencl")
     first = source_of(OPENCL_ENTRY, "opencl", "sums", sums(EMITTED_FOR), "merge_path")
