@@ -152,6 +152,8 @@ class Streams(CountChange):
         is_free &= pieces.stretch[ahead] == pieces.stretch[moves]
         moved = _named(program, pieces.owner, np.flatnonzero(moves))
         beside = _named(program, pieces.owner, np.unique(np.where(is_free, ahead, behind)))
+        if beside == moved:
+            beside = "others of the same name"
         source = "the execution trace" if program.known.is_traced.any() else "--independent"
         time = format_ns(ops.alone_ns[moves].sum() / program.repetitions)
         return Explanation(
