@@ -17,7 +17,6 @@ from overlace.irregular.generating import kernel_source
 from overlace.irregular.loop import NestedLoop
 from overlace.irregular.strategies import WARP
 
-SPMV_BODY = "return weights[item] * x[columns[item]];"  # What the models were measured with.
 # The indices come from memory, so that a loop which depends on them counts as unknown.
 _PROBES = """
 KERNEL one_item(const int *tasks, const int *items, result_t *values, LOOP_PARAMETERS) {
@@ -42,6 +41,12 @@ _ITEMS_PER_TURN = 100  # Atomics on one address take a cycle each.
 class Price:
     body: Body
     obstacle: str | None = None  # Why no time follows. The body then only orders the strategies.
+
+
+def is_spmv(loop: NestedLoop) -> bool:
+    """Whether it is the loop that the models were measured with."""
+    code = loop.body, loop.when, loop.finish
+    return code == ("return weights[item] * x[columns[item]];", None, None)
 
 
 def price_from_code(loop: NestedLoop) -> Price:

@@ -15,13 +15,13 @@ from overlace.backends.executors import Executor, open_executor, why_no_children
 from overlace.errors import OverlaceError
 from overlace.files import replacing
 from overlace.formats.graphs.reader import read_vector
-from overlace.irregular.choosing import AS_SPMV, ONCE, Option, rank
+from overlace.irregular.choosing import AS_SPMV, ONCE, Body, Option, Passes, rank
 from overlace.irregular.compile_errors import check_compiles
 from overlace.irregular.emitting import write_program
 from overlace.irregular.execution import DeviceArrays, Runner
 from overlace.irregular.loop import NestedLoop, is_on_device, on_host
 from overlace.irregular.model import Model, default_model, keep_model, read_model, tuned_path
-from overlace.irregular.pricing import SPMV_BODY, Price, price_from_code
+from overlace.irregular.pricing import Price, is_spmv, price_from_code
 from overlace.irregular.problem import Problem
 from overlace.irregular.result import Component, Factor, Nested, SizeRange, StrategyTime
 from overlace.irregular.sizes import Sizes, busy_lane_share
@@ -79,7 +79,12 @@ def solve(
     price = Price(AS_SPMV) if executor else _price_without_device(problem, target.dialect)
     began_ns = time.perf_counter_ns()
     sizes = Sizes.of(loop.host_offsets)
-    ranking = partial(rank, model, sizes, speed=speed, is_cpu=bool(executor and executor.is_cpu))
+
+    def ranking(strategies: Sequence[str], passes: Passes, body: Body) -> list[Option]:
+        body = AS_SPMV if is_spmv(loop) else body  # A slow run of that is the device's doing.
+        is_cpu = bool(executor and executor.is_cpu)
+        return rank(model, sizes, strategies, passes, body, speed=speed, is_cpu=is_cpu)
+
     options = ranking(target.strategies, passes, price.body)
     chosen = next((option for option in options if option.strategy == strategy), options[0])
     choice_ns = time.perf_counter_ns() - began_ns
@@ -157,7 +162,7 @@ def solve(
 def _price_without_device(problem: Problem, dialect: str) -> Price:
     loop = problem.loop
     check_compiles(loop, dialect)
-    if (loop.body, loop.when, loop.finish) == (SPMV_BODY, None, None):
+    if is_spmv(loop):
         return Price(AS_SPMV)
     price = price_from_code(loop)
     if loop.repeats and problem.passes is ONCE and not price.obstacle:
