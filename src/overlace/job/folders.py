@@ -10,6 +10,7 @@ from pathlib import Path
 from overlace.errors import OverlaceError
 from overlace.formats.counters.reader import is_counter_file
 from overlace.formats.detect import is_trace
+from overlace.formats.execution_trace import is_execution_trace
 from overlace.formats.exports.own_traces import own_trace
 from overlace.formats.file_names import in_order, pattern_of, process_of
 from overlace.formats.limits import MOST_RANKS
@@ -101,7 +102,8 @@ def traces_among(files: Sequence[Path]) -> list[Path]:
         is_new = pattern_of(file.name) not in patterns and not is_archive(file)
         if is_new and is_trace(file) and not is_counter_file(file):
             patterns.add(pattern_of(file.name))
-    return [file for file in files if pattern_of(file.name) in patterns and not is_archive(file)]
+    alike = (file for file in files if pattern_of(file.name) in patterns)
+    return [file for file in alike if not is_archive(file) and not is_execution_trace(file)]
 
 
 def copies_among(files: Mapping[str, Path]) -> dict[str, str]:

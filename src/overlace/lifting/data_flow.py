@@ -25,6 +25,7 @@ from overlace.trace.nesting import Nesting
 from overlace.trace.tables import Trace
 
 _SURE_MATCH = 64  # Fewer operators in a row could be alike by chance.
+_MOST_PLACES = 100
 _MOST_BORDER_PAIRS = 10_000
 
 _Pairs = list[tuple[int, int]]
@@ -73,8 +74,8 @@ def data_flow(trace: Trace, path: Path) -> DataFlow:
             "with at least one whole step in each."
         )
     joined = [
-        {observed[b + k]: launched.get(profiled[a + k], []) for k in range(count)}
-        for a, b, count in stretches
+        [{observed[b + k]: launched.get(profiled[a + k], []) for k in range(count)} for b in places]
+        for a, places, count in stretches
     ]
     return _flow(trace.activities, operators, joined, path.name)
 
@@ -104,8 +105,8 @@ def _profiled(
     return list(zip(ranges["name"].gather(outer), has_inner[:-1].tolist(), strict=True)), launched
 
 
-def _alike(profiled: str, observed: str) -> list[tuple[int, int, int]]:
-    """The long stretches that both have: where each begins in either, and its length."""
+def _alike(profiled: str, observed: str) -> list[tuple[int, list[int], int]]:
+    """The long stretches that both have: where each begins in the two, and its length."""
     half = (min(len(profiled), len(observed)) + 1) // 2
     if not (least := min(_SURE_MATCH, half)):
         return []
@@ -118,9 +119,11 @@ def _alike(profiled: str, observed: str) -> list[tuple[int, int, int]]:
             continue
         rest = profiled[start : start + len(observed)]
         count = bisect_left(range(len(rest) + 1), True, key=lambda n: rest[:n] not in observed) - 1
-        found = observed.find(rest[:count])
-        stretches.append((start, found, count))
-        is_matched[found : found + count] = True
+        places = [observed.find(rest[:count])]
+        while len(places) < _MOST_PLACES and (k := observed.find(rest[:count], places[-1] + 1)) > 0:
+            places.append(k)
+        stretches.append((start, places, count))
+        is_matched[places[0] : places[0] + count] = True
         start += count
     is_same_program = is_matched.sum() >= half or 2 * sum(s[2] for s in stretches) > len(profiled)
     return stretches if is_same_program else []
@@ -129,27 +132,30 @@ def _alike(profiled: str, observed: str) -> list[tuple[int, int, int]]:
 def _flow(
     activities: pl.DataFrame,
     operators: list[Operator],
-    stretches: list[dict[int, list[int]]],
+    stretches: list[list[dict[int, list[int]]]],
     file_name: str,
 ) -> DataFlow:
-    """Each stretch gives the activities of the operators at some positions."""
+    """A stretch gives activities by their operator's position, for each place at which it fits.
+
+    Any of those places may be the right one, so it gets the dependencies of all.
+    """
     stream = rows_in(activities.select(STREAM).unique(), activities)
     covered = np.zeros(activities.height, dtype=np.bool_)
     pairs: _Pairs = []
     borders: _Pairs = []
     ends: dict[int, list[int]] = {}  # By stream, what nothing on it waits for yet.
-    for launched in stretches:
-        for k, rows in launched.items():
-            operator = operators[k]
-            is_known = operator.is_known and bool(operator.reads or operator.writes)
+    for places in stretches:
+        for fits in zip(*(place.items() for place in places), strict=True):
+            rows, fitting = fits[0][1], (operators[k] for k, _ in fits)
+            is_known = all(o.is_known and (o.reads or o.writes) for o in fitting)
             covered[rows] = is_known and len({stream[row] for row in rows}) == 1
-        within = list(_pairs(operators, launched))
+        within = sorted({pair for place in places for pair in _pairs(operators, place)})
         pairs += within
         # Nothing is known between stretches, so each stream finishes one before the next.
         along = [(a, b) for a, b in within if stream[a] == stream[b]]
         awaited, waiting = {a for a, _ in along}, {b for _, b in along}
         on_stream = defaultdict(list)
-        for rows in launched.values():
+        for rows in places[0].values():
             for row in rows:
                 on_stream[stream[row]].append(row)
         for lane, rows in on_stream.items():
@@ -178,7 +184,7 @@ def _pairs(operators: list[Operator], launched: dict[int, list[int]]) -> Iterato
     for k in range(min(launched), max(launched) + 1):
         last[k] = {row for needed in operators[k].after for row in last.get(needed, ())}
         if rows := launched.get(k):
-            yield from ((row, rows[0]) for row in sorted(last[k]))
+            yield from ((row, rows[0]) for row in last[k])
             yield from pairwise(rows)
             last[k] = {rows[-1]}
 

@@ -131,7 +131,7 @@ def _add_dependencies(operators: list[Operator]) -> None:
     writers: _Uses = defaultdict(list)
     host_read: set[int] = set()
     for k, operator in enumerate(operators):
-        # Older files number a storage by its address. Memory that was freed and handed out again
+        # A storage's id stands for its address. Memory that was freed and handed out again
         # is no dependency: on another stream the allocator would hand out other memory.
         for storage in operator.allocated:
             readers.pop(storage, None)
