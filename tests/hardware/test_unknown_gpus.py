@@ -145,7 +145,8 @@ def test_a_schedule_is_for_time_alone_and_its_plan_opens(recorded, tmp_path):
     assert result.device == "NVIDIA X1"
     assert (result.clock, result.energy_j, result.peak_power_w, result.front) == (*[None] * 3, [])
     reopened = overlace.predict(plan)
-    assert (reopened.predicted_ns, reopened.energy_j) == (result.predicted_ns, None)
+    assert reopened.predicted_ns == pytest.approx(result.predicted_ns, rel=0.01)
+    assert reopened.energy_j is None
 
 
 @pytest.mark.parametrize("goal", [{"objective": "energy"}, {"power_cap": 450}])

@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -28,6 +29,18 @@ def test_a_dependency_across_streams_becomes_an_event(tmp_path):
     ]
 
 
+def test_a_kernel_has_one_function_that_is_told_its_launch(tmp_path):
+    ops = [{"name": name} for name in ("gemm#3", "gemm", "gemm#2", "step#7")]
+
+    text = emit_cuda(read_workload({"op": ops}), tmp_path)
+
+    assert text.count("std::function<") == 2
+    assert re.findall(r"work\.launch_(.*);", text) == [
+        *(f"gemm(stream, {launch})" for launch in (2, 0, 1)),
+        "step_7(stream)",
+    ]
+
+
 def test_a_path_that_would_end_its_include_is_refused(tmp_path):
     (tmp_path / 'a".cu').touch()
     op = {"name": "a", "source": 'a".cu', "grid": 1, "block": 1}
@@ -45,6 +58,7 @@ def test_nvcc_compiles_the_example_with_copies_templates_and_odd_names(tmp_path)
         "buffers": {name: {"type": "float32", "length": 4} for name in ODD_NAMES},
         "op": [
             *({"name": name} for name in ODD_NAMES),
+            *({"name": f"{name}#2"} for name in ODD_NAMES[:3]),
             wide | {"grid": [2, 2], "block": 32, "shared_bytes": 64, "dynamic_shared_bytes": 64},
             *({"name": k, "kind": k, "buffer": "é"} for k in ("h2d", "d2h", "memset")),
             {"name": "across", "kind": "d2d", "buffer": "é", "from_buffer": "??/"},

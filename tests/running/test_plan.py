@@ -132,3 +132,14 @@ def test_the_framework_is_never_guessed(plan, monkeypatch, module, message):
 
     with pytest.raises(overlace.OverlaceError, match=message):
         plan.run(dict.fromkeys(plan.names, print))
+
+
+def test_a_kernels_function_is_told_which_launch_it_is(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=Recorder().torch))
+    (tmp_path / "plan.toml").write_text('op = [{name = "k#2"}, {name = "k"}, {name = "sum"}]')
+    plan = overlace.Plan.load(tmp_path / "plan.toml")
+
+    results = plan.run_kernels(dict.fromkeys(plan.kernels, str), framework="torch")
+
+    assert plan.kernels == {"k": 2, "sum": 1}
+    assert results == {"k#2": "1", "k": "0", "sum": "0"}

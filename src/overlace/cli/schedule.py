@@ -15,7 +15,7 @@ def command(
         list[Path],
         typer.Argument(
             metavar="SOURCE",
-            help="A workload file, or the traces of programs that are to share a GPU.",
+            help="A workload file, a trace, or the traces of programs that are to share a GPU.",
         ),
     ],
     method: Annotated[
@@ -30,6 +30,8 @@ def command(
     seed: Annotated[int, option("N", "The random seed of the search and the percentile.")] = 0,
     range: common.Range = None,
     counters: common.Counters = None,
+    independent: common.Independent = None,
+    dependencies: common.Dependencies = None,
     device: Annotated[
         str | None, option("D", "The GPU that the traces ran on: a name or a device file.")
     ] = None,
@@ -58,6 +60,8 @@ def command(
             range=range,
             counters=counters,
             device=device,
+            independent=independent,
+            dependencies=dependencies,
             plan=plan,
             emit=emit,
             run=run,

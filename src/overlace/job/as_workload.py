@@ -14,23 +14,18 @@ from overlace.hardware.catalog import find_device
 from overlace.job.explaining import no_device_work
 from overlace.job.loading import load_trace
 from overlace.job.parts import Part, Source, parts_of
-from overlace.job.sources import studied, with_counts
+from overlace.job.sources import studied, with_counts, with_dependencies
 from overlace.program.edits.gpus import recorded_on
 from overlace.scheduling.from_traces import as_workload, counters_by_op
 from overlace.scheduling.joining import joined
+from overlace.scheduling.one_step import typical_step
 from overlace.scheduling.problem import Work, in_stream_order, reorderable
-from overlace.simulator.simulate import simulate, without_contention
+from overlace.simulator.simulate import simulate
 from overlace.trace.tables import Trace
 from overlace.workloads.file import Workload, read_workload, rebased
 from overlace.workloads.lifting import workload_program
 
 MAX_OPS = 50_000
-
-_TRACE_NOTE = (
-    "Only the device work of a trace is scheduled, and each operation gets a plain launch in place "
-    "of the host's own time, so the given order's time is not the recorded one. Each stream's "
-    "order and every wait are kept as dependencies."
-)
 
 
 def work_of(
@@ -38,13 +33,26 @@ def work_of(
     wanted_range: str | None,
     counters: str | os.PathLike[str] | None,
     device: str | None = None,
+    independent: Sequence[str] = (),
+    dependencies: str | os.PathLike[str] | None = None,
 ) -> Work:
     """`device` is the GPU that the traces ran on."""
     if not sources:
         raise OverlaceError(
             "Give a workload file, or the traces of programs that are to share a GPU."
         )
-    parts = [_work(source, wanted_range, counters, device) for source in sources]
+    if dependencies is not None and len(sources) > 1:
+        raise OverlaceError("An execution trace belongs to one run. Give one trace with it.")
+    parts = []
+    for source in sources:
+        part = parts_of([source]).parts[0]
+        study = with_counts(_study(source, part, wanted_range, device), counters)
+        study = with_dependencies(study, independent, dependencies)
+        parts.append(
+            _from_trace(study, device)
+            if part.workload is None
+            else _from_workload(part.workload, study, has_counter_file=counters is not None)
+        )
     return _at_stated_clock(parts[0] if len(parts) == 1 else _joined(parts))
 
 
@@ -72,16 +80,10 @@ def _joined(parts: list[Work]) -> Work:
             f"times, on {workload.device}."
         )
     _check_is_valid(name, workload)
-    return replace(parts[0], name=name, workload=workload, notes=notes)
+    return replace(parts[0], name=name, workload=workload, notes=notes, step=None)
 
 
-def _work(
-    source: Source,
-    wanted_range: str | None,
-    counters: str | os.PathLike[str] | None,
-    device: str | None,
-) -> Work:
-    part = parts_of([source]).parts[0]
+def _study(source: Source, part: Part, wanted_range: str | None, device: str | None) -> Study:
     study = studied(
         part if part.workload is not None else Part(part.name, given=load_trace(source)),
         wanted_range,
@@ -93,16 +95,13 @@ def _work(
             raise OverlaceError("--device is for traces. A workload names its own device.")
         program = recorded_on(study.program, device)
         study = replace(study, timeline=replace(study.timeline, program=program))
-    study = with_counts(study, counters)
-    _refuse_too_many(study.trace.source, int(study.is_chosen.sum()))
-    if (given := part.workload) is not None:
-        return _from_workload(given, study, has_counter_file=counters is not None)
-    return _from_trace(study, device)
+    return study
 
 
 def _from_workload(
     source: Path | Mapping[str, object], study: Study, has_counter_file: bool
 ) -> Work:
+    _refuse_too_many(study.trace.source, len(study.program.ops))
     workload, notes = read_workload(source), list(study.trace.notes)
     if has_counter_file:
         counters = counters_by_op(study.program)
@@ -126,14 +125,17 @@ def _from_trace(study: Study, device: str | None) -> Work:
     name, gpus = study.trace.source, study.program.gpus
     if len(gpus) > 1:
         raise OverlaceError(f"{name} uses several GPUs, and a schedule is for one. Give one rank.")
-    workload = as_workload(simulate(without_contention(study.timeline)), study.is_chosen)
+    step = typical_step(study.timeline, study.is_chosen)
+    _refuse_too_many(name, int(step.is_work.sum()))
+    workload = as_workload(simulate(step.program), step.is_work, step.dependencies(step.whole))
     workload.device = device or workload.device
     _check_is_valid(name, workload)
     return Work(
         name=name,
         workload=reorderable(workload),
         folder=Path(),
-        notes=[_TRACE_NOTE, *study.trace.notes],
+        notes=list(study.trace.notes),
+        step=step,
         recorded_on=gpus[0].device,
     )
 
@@ -149,5 +151,5 @@ def _refuse_too_many(name: str, op_count: int) -> None:
     if op_count > MAX_OPS:
         raise OverlaceError(
             f"{name}: {op_count:,} operations, and at most {MAX_OPS:,} can be scheduled. Take a "
-            "part, such as one step of a trace with --range step@-1."
+            "part, with --range."
         )

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from string import Template
@@ -10,8 +11,9 @@ from string import Template
 from overlace.backends.base import Copy, Launch, Order, Scalar
 from overlace.errors import OverlaceError
 from overlace.files import replacing
-from overlace.running.order import launch_order
+from overlace.running.order import kernels_of, launch_order
 from overlace.running.work import copy_of, declared_buffers, launch_of, source_for
+from overlace.trace.frameworks.kernel_labels import readable_label
 from overlace.workloads.file import Workload
 
 _TEMPLATE = Path(__file__).with_name("plan.cu.in")
@@ -38,19 +40,27 @@ def emit_cuda(workload: Workload, folder: Path) -> str:
     launches = [op for op in work if isinstance(op, Launch)]
     host_buffers = {op.buffer for op in work if isinstance(op, Copy) and op.touches_host}
     names = _identifiers(buffers)
-    functions = _identifiers(op for op in work if isinstance(op, str))
+    asked = [op for op in work if isinstance(op, str)]
+    kernels = kernels_of(asked)
+    functions, counts = _identifiers(k for k, _ in kernels), Counter(k for k, _ in kernels)
+    # Launches of one name are alike, so only numbered ones are told which they are.
+    numbered = {kernel for name, (kernel, _) in zip(asked, kernels, strict=True) if name != kernel}
+    user_calls = (
+        f"work.launch_{functions[kernel]}(stream{f', {number}' * (kernel in numbered)});"
+        for kernel, number in kernels
+    )
     members = [
         f"{_c_type(buffer.type)}* {side}_{names[name]} = nullptr;  // {buffer.length} values"
         for name, buffer in buffers.items()
         for side in (("device", "host") if name in host_buffers else ("device",))
     ] + [
-        f"std::function<void(cudaStream_t)> launch_{identifier};  // {_quoted(name)}"
+        f"std::function<void(cudaStream_t, int launch)> launch_{identifier};"
+        f"  // {counts[name]} launches, from 0, of {_quoted(name, None)}"
+        if name in numbered
+        else f"std::function<void(cudaStream_t)> launch_{identifier};  // {_quoted(name, None)}"
         for name, identifier in functions.items()
     ]
-    calls = [
-        [f"work.launch_{functions[op]}(stream);"] if isinstance(op, str) else _call(op, names)
-        for op in work
-    ]
+    calls = [[next(user_calls)] if isinstance(op, str) else _call(op, names) for op in work]
     text = Template(_TEMPLATE.read_text("utf-8")).substitute(
         includes="\n".join(dict.fromkeys(_include(launch.source) for launch in launches)),
         members=_indented(members, 1),
@@ -127,7 +137,8 @@ def _identifiers(names: Iterable[str]) -> dict[str, str]:
     identifiers: dict[str, str] = {}
     taken = set()
     for name in dict.fromkeys(names):
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", name[:_MAX_NAME_CHARACTERS]).strip("_") or "unnamed"
+        short = readable_label(name) if len(name) > _MAX_NAME_CHARACTERS else name
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", short[:_MAX_NAME_CHARACTERS]).strip("_") or "unnamed"
         identifier, number = stem, 1
         while identifier in taken:
             number += 1
@@ -137,9 +148,9 @@ def _identifiers(names: Iterable[str]) -> dict[str, str]:
     return identifiers
 
 
-def _quoted(name: str) -> str:
+def _quoted(name: str, length: int | None = _MAX_NAME_CHARACTERS) -> str:
     """One line of ASCII that ends in a quote, so that it can neither end nor extend a comment."""
-    return json.dumps(name[:_MAX_NAME_CHARACTERS]).replace("??", "?\\?")
+    return json.dumps(name[:length]).replace("??", "?\\?")
 
 
 def _c_type(number_type: str) -> str:

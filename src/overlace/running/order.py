@@ -1,9 +1,11 @@
 """Turns a plan's streams and dependencies into launches and the events between them."""
 
 import heapq
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
+from itertools import groupby
 from typing import Protocol
 
 from overlace.backends.base import Order, Step
@@ -49,6 +51,26 @@ def launch_order(ops: Sequence[OrderedOp]) -> Order:
         ),
         priorities=_priorities(ops, streams),
     )
+
+
+def kernels_of(names: Sequence[str]) -> list[tuple[str, int]]:
+    """Each launch's kernel, and which of its launches it is in the given order, from 0.
+
+    >>> kernels_of(["gemm#2", "gemm", "fill", "fill", "step#7"])
+    [('gemm', 1), ('gemm', 0), ('fill', 0), ('fill', 1), ('step#7', 0)]
+    """
+    known = set(names)
+    numbered = [re.fullmatch(r"(?s)(.+)#([1-9]\d{0,8})", name) for name in names]
+    given = sorted(
+        (match[1], int(match[2]), k) if match and match[1] in known else (names[k], 0, k)
+        for k, match in enumerate(numbered)
+    )
+    launches = {
+        k: (kernel, number)
+        for kernel, same in groupby(given, key=lambda launch: launch[0])
+        for number, (_, _, k) in enumerate(same)
+    }
+    return [launches[k] for k in range(len(names))]
 
 
 def _dependencies(

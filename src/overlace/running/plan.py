@@ -1,13 +1,15 @@
 """A plan in the user's own program."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from overlace.errors import OverlaceError, suggestion
 from overlace.running.frameworks import Framework, find_framework
-from overlace.running.order import OrderedOp, launch_order
+from overlace.running.order import OrderedOp, kernels_of, launch_order
 
 
 class Plan:
@@ -22,6 +24,7 @@ class Plan:
     def __init__(self, ops: Sequence[OrderedOp]) -> None:
         self._order = launch_order(ops)
         self._names = [op.name for op in ops]
+        self._kernels = kernels_of(self._names)
         self._streams: dict[tuple[str, int], list[Any]] = {}
 
     @classmethod
@@ -40,6 +43,18 @@ class Plan:
         """The operations, in launch order."""
         return [self._names[step.op] for step in self._order.steps]
 
+    @property
+    def kernels(self) -> dict[str, int]:
+        """The distinct operations, each with its number of launches."""
+        return dict(Counter(kernel for kernel, _ in self._kernels))
+
+    def run_kernels(
+        self, callables: Mapping[str, Callable[[int], Any]], *, framework: str | None = None
+    ) -> dict[str, Any]:
+        """As `run`, with a function for each of `kernels`. It gets which launch it is, from 0."""
+        _check(callables, self.kernels)
+        return self._run([partial(callables[k], number) for k, number in self._kernels], framework)
+
     def run(
         self, callables: Mapping[str, Callable[[], Any]], *, framework: str | None = None
     ) -> dict[str, Any]:
@@ -49,7 +64,10 @@ class Plan:
         The host never waits, so a CUDA graph can capture the call. `framework` is "torch" or
         "cupy", and is needed only if the program imports both.
         """
-        self._check(callables)
+        _check(callables, dict.fromkeys(self._names))
+        return self._run([callables[name] for name in self._names], framework)
+
+    def _run(self, launchers: Sequence[Callable[[], Any]], framework: str | None) -> dict[str, Any]:
         gpu = find_framework(framework)
         key = (gpu.name, gpu.current_device())
         if key not in self._streams:
@@ -66,7 +84,7 @@ class Plan:
                 for op in step.waits:
                     stream.wait_event(done[op])
                 with gpu.using(stream):
-                    results[name] = callables[name]()
+                    results[name] = launchers[step.op]()
                 if step.is_awaited:
                     done[step.op] = _recorded(gpu, stream)
         finally:  # A capture cannot end while a stream is left forked.
@@ -74,20 +92,20 @@ class Plan:
                 origin.wait_event(_recorded(gpu, stream))
         return results
 
-    def _check(self, callables: Mapping[str, Callable[[], Any]]) -> None:
-        known = dict.fromkeys(self._names)
-        missing = [name for name in known if name not in callables]
-        for name, function in callables.items():
-            if name not in known:
-                hint = suggestion(str(name), missing) or suggestion(str(name), known)
-                raise OverlaceError(f'The plan has no operation "{name}".{hint}')
-            if not callable(function):
-                raise OverlaceError(
-                    f'"{name}" needs a function to call, not a value of type {type(function).__name__}.'
-                )
-        if missing:
-            more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-            raise OverlaceError(f'No function is given for operation "{missing[0]}"{more}.')
+
+def _check(callables: Mapping[str, object], known: Mapping[str, object]) -> None:
+    missing = [name for name in known if name not in callables]
+    for name, function in callables.items():
+        if name not in known:
+            hint = suggestion(str(name), missing) or suggestion(str(name), known)
+            raise OverlaceError(f'The plan has no operation "{name}".{hint}')
+        if not callable(function):
+            raise OverlaceError(
+                f'"{name}" needs a function to call, not a value of type {type(function).__name__}.'
+            )
+    if missing:
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise OverlaceError(f'No function is given for operation "{missing[0]}"{more}.')
 
 
 def _recorded(gpu: Framework, stream: Any) -> Any:

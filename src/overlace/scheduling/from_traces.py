@@ -1,17 +1,17 @@
 """Describes a recorded program's device work as a workload."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 import numpy as np
 
 from overlace.costs.kernels.metric_table import WORKLOAD_METRICS
 from overlace.hardware.catalog import name_in_a_workload
 from overlace.program.costing.counted import launches_of
+from overlace.program.edits.restructuring import in_one_order
 from overlace.program.model import Program
-from overlace.program.tables import PAGEABLE
+from overlace.program.tables import PAGEABLE, Edges
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags
+from overlace.trace.arrays import NONE, Flags, at
 from overlace.trace.tables import Kind
 from overlace.units import US
 from overlace.workloads.file import Workload, WorkloadOp
@@ -28,57 +28,25 @@ def counters_by_op(program: Program) -> list[dict[str, float | str]]:
     return counters
 
 
-def as_workload(replayed: Timeline, in_scope: Flags) -> Workload:
-    """A trace does not show what is independent, so stream order and waits become dependencies."""
-    program = replayed.program
+def as_workload(timeline: Timeline, among: Flags, needs: Edges) -> Workload:
+    """Each operation is issued when the timeline's host issued it."""
+    program = timeline.program
     ops, counters = program.ops, counters_by_op(program)
-    rows = np.flatnonzero(in_scope & ~ops.is_removed)
+    rows = np.flatnonzero(among)
     repeats, names = Counter[str](), {}
-    for row in rows[np.lexsort((replayed.op_start_ns[rows], program.op_order[rows]))].tolist():
+    for row in rows[np.argsort(in_one_order(program)[rows])].tolist():
         name = program.op_names[ops.name[row]] or "unnamed"
         repeats[name] += 1
         names[row] = name if repeats[name] == 1 else f"{name}#{repeats[name]}"
-    in_streams = np.c_[rows[:-1], rows[1:]][ops.stream[rows[:-1]] == ops.stream[rows[1:]]]
-    stated = np.c_[program.edges.before, program.edges.after]
-    start_ns, after = replayed.op_start_ns.tolist(), defaultdict(set)
-    for earlier, other in (*in_streams.tolist(), *stated.tolist(), *_host_dependencies(program)):
-        # A dependency that the replay did not obey is part of a cycle, and is dropped.
-        if earlier in names and (start_ns[earlier], earlier) < (start_ns[other], other):
-            after[other].add(earlier)
-    specs = [
-        _workload_op(program, row, name, [names[k] for k in sorted(after[row])], counters[row])
-        for row, name in names.items()
-    ]
+    after = defaultdict(list)
+    for before, row in zip(needs.before.tolist(), needs.after.tolist(), strict=True):
+        after[row].append(names[before])
+    issue_ns = at(timeline.call_submit_ns, ops.call, 0) + program.latencies.launch_ns[0]
+    issue_ns = np.minimum(issue_ns, timeline.op_start_ns) - timeline.op_start_ns[rows].min()
+    specs = [_workload_op(program, k, name, after[k], counters[k]) for k, name in names.items()]
+    for spec, row in zip(specs, names, strict=True):
+        spec.issue_us = max(int(issue_ns[row]), 0) / US
     return Workload(device=name_in_a_workload(program.gpus[0].device), ops=specs)
-
-
-def _host_dependencies(program: Program) -> Iterator[tuple[int, int]]:
-    """What a thread launches after waiting for an operation comes after that operation."""
-    calls, waits, stream = program.calls, program.waits, program.ops.stream.tolist()
-    # A call has three phases: 0 waits for earlier work, 1 launches, 2 waits for what it launched.
-    # An event without an operation is a hand-over from another thread.
-    call = np.r_[waits.call, program.ops.call, np.flatnonzero(calls.after != NONE)]
-    op = np.r_[waits.op, np.arange(len(stream)), np.full((calls.after != NONE).sum(), NONE)]
-    phase = np.zeros(len(call), np.int64)
-    phase[: len(waits) + len(stream)] = np.r_[2 * waits.is_for_own_work, np.ones(len(stream))]
-    awaited: dict[int, dict[int, int]] = defaultdict(dict)  # By thread and stream: the last.
-    last_yielded: dict[tuple[int, int], int] = {}
-    events = np.flatnonzero(call != NONE)
-    for k in events[np.lexsort((phase[events], calls.order[call[events]]))].tolist():
-        seen, event_op = awaited[calls.thread[call[k]]], int(op[k])
-        if phase[k] == 1:
-            for other_stream, other in seen.items():
-                if other > last_yielded.get(pair := (other_stream, stream[event_op]), NONE):
-                    last_yielded[pair] = other
-                    yield other, event_op
-        else:
-            inherited = (
-                awaited[calls.thread[calls.after[call[k]]]].values()
-                if event_op == NONE
-                else [event_op]
-            )
-            for other in list(inherited):
-                seen[stream[other]] = max(seen.get(stream[other], NONE), other)
 
 
 def _workload_op(

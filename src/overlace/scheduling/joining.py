@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 
 from msgspec.structs import replace
 
@@ -34,6 +34,15 @@ def joined(workloads: Sequence[Workload]) -> Workload:
         programs.append(ops)
         buffers |= {names.get(name, name): table for name, table in workload.buffers.items()}
     in_turns = [op for turn in zip_longest(*programs) for op in turn if op is not None]
+    if all(op.issue_us is not None for op in in_turns):
+        due_us = {
+            id(op): time_us
+            for ops in programs
+            for op, time_us in zip(
+                ops, accumulate((o.issue_us or 0 for o in ops), max), strict=True
+            )
+        }
+        in_turns.sort(key=lambda op: due_us[id(op)])
     return replace(workloads[0], ops=in_turns, buffers=buffers)
 
 

@@ -1,7 +1,8 @@
 """The three ways to choose an order and streams, at fixed clocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
@@ -22,6 +23,8 @@ MAX_ORDERS = 362_880  # Those of 9 independent operations.
 _MAX_SURVEYED = 5_040  # Those of 7.
 _SAMPLED_OPS = 100_000  # In all orders of a sample together.
 _ORDERS_AT_ONCE = 8_192
+_BUDGET_PER_ROUND = 200  # Of simplifying, which comes on top of the budget.
+_MOST_TRIED = 32
 _RANDOM_STARTS = 0.1  # Of the budget.
 
 
@@ -95,7 +98,29 @@ class Solver:
         starts = self._starts(budget)
         starts = known.extended(starts) if known else starts
         starts = starts.take(np.arange(min(len(starts), budget)))
-        return search(problem, self.scorer.costs, starts, budget=budget, seed=self.seed)
+        found = search(problem, self.scorer.costs, starts, budget=budget, seed=self.seed)
+        return replace(found, best=self._simplest(found.best, budget))
+
+    def _simplest(self, best: Candidates, budget: int) -> Candidates:
+        """A plan as good with fewer streams, or with launches put back into the given order."""
+        cost = self.scorer.costs(best)[0]
+        for _ in range(budget // _BUDGET_PER_ROUND):
+            (order,), (stream,) = best.order, best.stream
+            merged = [
+                np.where(stream == b, a, stream) for a, b in combinations(np.unique(stream), 2)
+            ]
+            tried = [(np.sort(order), stream)] * bool((np.diff(order) < 0).any())
+            tried += [(order, other) for other in merged[:_MOST_TRIED]]
+            for k in np.flatnonzero(np.diff(order) < 0)[:_MOST_TRIED]:
+                tried.append((np.r_[order[:k], order[k + 1], order[k], order[k + 2 :]], stream))
+            if not tried:
+                break
+            orders_tried, streams_tried = map(np.array, zip(*tried, strict=True))
+            simpler = Candidates(order=orders_tried, stream=streams_tried)
+            if not len(as_good := np.flatnonzero(self.scorer.costs(simpler) <= cost)):
+                break
+            best = simpler.take(as_good[:1])
+        return best
 
     def _starts(self, budget: int) -> Candidates:
         """The search's starting points, best first. A sampled survey is not among them, or the

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from overlace import progress
+from overlace.costs.kernels.clocks import Clocks
 from overlace.errors import OverlaceError
 from overlace.hardware.unknown import unknown_figures
 from overlace.program.costing.energy import missing_for_energy
@@ -70,7 +71,8 @@ def best_plan(
             options.append(_option(leader.solver, runs[-1].best))
     chosen = _best(options, goal)
     bound_ns, bound_by = min(_lower_bound(problem), _lower_bound(chosen.solver.problem))
-    _check_limits(chosen, goal, bound_ns)
+    other = ", or try --method search" if method == "symbiotic" else ""
+    check_limits(chosen.figures, clocks_of(chosen.solver.problem), goal, bound_ns, other)
     return Planned(
         chosen=chosen,
         given=given,
@@ -108,10 +110,10 @@ def _lower_bound(problem: Problem) -> tuple[int, str]:
     return max((time_ns, cause) for cause, time_ns in lower_bounds_ns(problem).items())
 
 
-def _check_limits(chosen: Option, goal: Goal, bound_ns: int) -> None:
-    figures, clocks = chosen.figures, clocks_of(chosen.solver.problem)
+def check_limits(
+    figures: Figures, clocks: Clocks | None, goal: Goal, bound_ns: int, other: str = ""
+) -> None:
     if goal.excess_w(figures):
-        other = ", or try --method search" if chosen.solver.method == "symbiotic" else ""
         raise OverlaceError(
             f"No plan was found that stays under {goal.power_cap_w:g} W. The lowest peak is "
             f"{figures.peak_power_w:.1f} W, at {clocks} MHz. Raise --power-cap{other}."

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from overlace.hardware.device import Device
 from overlace.program.edits.ordering import topological_order
 from overlace.program.model import Program
+from overlace.scheduling.one_step import OneStep
 from overlace.trace.arrays import Columns, Ints
 from overlace.workloads.file import Workload, WorkloadOp
 from overlace.workloads.lifting import DEFAULT_STREAM, workload_program
@@ -27,6 +28,7 @@ class Work:
     folder: Path  # The base of the workload's relative paths.
     notes: list[str]
     recorded_on: Device | None = None  # The trace's GPU, with figures that a workload cannot hold.
+    step: OneStep | None = None  # Where the only source is a trace.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,9 +1,11 @@
 """What `schedule` returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from overlace.result import PagedResult
+from overlace.scheduling.ceiling import Ceiling
 from overlace.scheduling.clocks import FrontPoint
+from overlace.scheduling.snippets import Move
 from overlace.scheduling.symbiotic import Round
 
 
@@ -45,15 +47,24 @@ class Schedule(PagedResult):
     serial_energy_j: float | None
     lower_bound_ns: int
     bound_by: str
-    percentile: float
-    orders_compared: int
-    compared_all_orders: bool
+    percentile: float = 100.0
+    orders_compared: int = 1
+    compared_all_orders: bool = False
     is_worth_it: bool
     verdict: str
-    rounds: list[Round]
+    rounds: list[Round] = field(default_factory=list)
     front: list[FrontPoint]
     simulations: int
     was_interrupted: bool
-    measured_ns: int | None
-    run: Measured | None
+    measured_ns: int | None = None
+    run: Measured | None = None
     notes: list[str]
+    # The rest is for a search on one trace.
+    scope: str | None = None
+    step: int | None = None
+    recorded_ns: int | None = None
+    host_ns: int | None = None
+    moves: list[Move] = field(default_factory=list)
+    ceiling: Ceiling | None = None
+    graph_ns: int | None = None
+    outlook: list[str] = field(default_factory=list)

@@ -5,11 +5,13 @@ import numpy as np
 from overlace.costs.power import power_limit_w
 from overlace.program.costing.energy import energy_j, idle_w, op_power_w
 from overlace.program.model import Program
+from overlace.program.timeline import Timeline
 from overlace.scheduling.batch import Batches
 from overlace.scheduling.goal import Figures
 from overlace.scheduling.problem import Candidates, Problem
 from overlace.simulator.simulate import simulate
 from overlace.trace.arrays import Floats, Ints
+from overlace.units import SECOND
 from overlace.workloads.file import Workload
 from overlace.workloads.lifting import workload_program
 
@@ -19,10 +21,16 @@ _NS_PER_EXCESS_W = 1e15  # So much that any candidate under the cap beats any ov
 def figures_of(plan: Workload) -> Figures:
     """Simulate the whole program, as `predict` does, so that both give the same figures."""
     timeline = simulate(workload_program(plan))
-    times_ns = timeline.op_start_ns[None], timeline.op_end_ns[None]
-    used_j = energy_j(timeline)
-    peak_w = None if used_j is None else float(_Power(timeline.program).peak_w(*times_ns)[0])
-    return Figures(predicted_ns=timeline.span_ns, energy_j=used_j, peak_power_w=peak_w)
+    return figures_over(timeline, timeline.span_ns)
+
+
+def figures_over(timeline: Timeline, time_ns: int) -> Figures:
+    """The GPU idles for whatever `time_ns` has beyond the timeline's span."""
+    if (used_j := energy_j(timeline)) is None:
+        return Figures(predicted_ns=time_ns, energy_j=None, peak_power_w=None)
+    used_j += idle_w(timeline.program) * (time_ns - timeline.span_ns) / SECOND
+    peak_w = _Power(timeline.program).peak_w(timeline.op_start_ns[None], timeline.op_end_ns[None])
+    return Figures(predicted_ns=time_ns, energy_j=used_j, peak_power_w=float(peak_w[0]))
 
 
 def start_ns(plan: Workload) -> int:

@@ -9,13 +9,14 @@ import numpy as np
 from overlace.advice.forecast import Forecaster
 from overlace.advice.margins import MARGINS
 from overlace.costs.power import is_power_fitted
+from overlace.hardware.device import Device
 from overlace.hardware.unknown import HOW_TO_DESCRIBE
 from overlace.program.model import Program
 from overlace.program.scope import SPAN
 from overlace.result import Shown
 from overlace.running.run import PlanRun
 from overlace.scheduling.clocks import FrontPoint, clock_interval, clocks_of, pareto_front
-from overlace.scheduling.goal import Goal
+from overlace.scheduling.goal import Figures, Goal
 from overlace.scheduling.planning import Planned
 from overlace.scheduling.problem import Work
 from overlace.scheduling.result import Measured, Schedule
@@ -38,7 +39,8 @@ def schedule_of(work: Work, planned: Planned, goal: Goal, run: PlanRun | None) -
     named_device = work.recorded_on or device
     usual_clock = f"{named_device.clock_mhz:g}" if named_device.clock_mhz else None
     delay_ns = _start_delay_ns(planned)
-    is_worth_it, verdict = _verdict(planned, goal, delay_ns)
+    error = 1 - math.exp(-MARGINS["described"])
+    is_worth_it, verdict = verdict_of(chosen.figures, planned.given.figures, goal, error, delay_ns)
     notes = _notes(work, planned, program, run, delay_ns, has_tried_clocks=bool(front))
     return Schedule(
         source=work.name,
@@ -96,12 +98,13 @@ def _start_delay_ns(planned: Planned) -> int:
     return max(start_ns(planned.chosen.plan) - start_ns(planned.given.plan), 0)
 
 
-def _verdict(planned: Planned, goal: Goal, delay_ns: int) -> tuple[bool, str]:
+def verdict_of(
+    figures: Figures, given: Figures, goal: Goal, error: float, delay_ns: int = 0
+) -> tuple[bool, str]:
     """Whether the plan gains more than the model's error, and a sentence that says why."""
-    figures, given = planned.chosen.figures, planned.given.figures
     before = goal.value(given)
     after = goal.value(replace(figures, predicted_ns=figures.predicted_ns + delay_ns))
-    quantity, error = _QUANTITIES[goal.objective], 1 - math.exp(-MARGINS["described"])
+    quantity = _QUANTITIES[goal.objective]
     takes = f"The plan takes {format_ns(figures.predicted_ns)}"
     if not goal.allows(given):
         limit = "power cap" if goal.excess_w(given) else "deadline"
@@ -129,21 +132,37 @@ def _notes(
     *,
     has_tried_clocks: bool,
 ) -> Iterator[str]:
-    ops, device = program.ops, program.gpus[0].device
     if planned.was_interrupted:
         done = counted(planned.simulations, "simulation")
         yield f"Interrupted after {done}: this is the best plan so far."
     if run:
         yield from (f"The plan ran through {run.backend}.", *run.notes)
     yield from (*work.notes, *program.notes)
+    if work.recorded_on:
+        yield (
+            "Each trace gives one typical step, or else its span, from its first operation on. "
+            "Launches keep their recorded times, even where the host's waits would change."
+        )
     if delay_ns:
         yield f"The plan starts {format_ns(delay_ns)} later than the given order, to keep an issue time."
+    yield from power_notes(
+        program,
+        work.recorded_on or program.gpus[0].device,
+        has_tried_clocks=has_tried_clocks,
+        has_energy=planned.chosen.figures.energy_j is not None,
+    )
+
+
+def power_notes(
+    program: Program, device: Device, *, has_tried_clocks: bool, has_energy: bool
+) -> Iterator[str]:
+    ops = program.ops
     if has_tried_clocks and (ops.is_kernel & (ops.counts == NONE)).any():
         yield "Kernels without counters get typical power, and a typical response to clocks."
     if has_tried_clocks and not is_power_fitted(device):
         yield f"The power constants of {device.name} are assumed, and not measured."
-    if planned.chosen.figures.energy_j is None:
+    if not has_energy:
         yield (
-            f"The power of {(work.recorded_on or device).name} is unknown, and so is the energy. "
+            f"The power of {device.name} is unknown, and so is the energy. "
             f"{HOW_TO_DESCRIBE} Give it its tdp_w, and name it with --device, or in the workload."
         )

@@ -28,6 +28,7 @@ from overlace.scheduling.result import Schedule
 from overlace.units import counted, format_joules, format_ns
 
 _LISTED = 12
+_SNIPPETS = 2  # On the first screen.
 _FRONT_COLUMNS = {
     "clock": "Front, MHz",
     "predicted_ns": "time",
@@ -42,7 +43,8 @@ def document(result: Schedule) -> Document:
         for name, (time_ns, energy_j) in _orders(result).items()
     ]
     figures.append(Figure("Lower bound", format_ns(result.lower_bound_ns), result.bound_by))
-    figures.append(Figure("Percentile", f"{result.percentile:g}", "100 is best"))
+    if result.orders_compared > 1:
+        figures.append(Figure("Percentile", f"{result.percentile:g}", "100 is best"))
     if result.run:
         figures.append(Figure("Measured", format_ns(result.run.measured_ns), result.run.device))
     return Document(
@@ -88,10 +90,13 @@ def _blocks(result: Schedule) -> Iterator[Block]:
     yield Paragraph(result.verdict, style="verdict")
     yield Choices("Plan", [plan], views=View.PAGE)
     yield _times_table(result, plan.outcome)
-    orders = counted(result.orders_compared, "launch order")
-    among = f"all {orders}" if result.compared_all_orders else f"a sample of {orders}"
-    yield Paragraph(f"Percentile {result.percentile:g} among {among}; 100 is best.")
-    yield from (replace(line, views=View.SCREENS) for line in clocks)
+    if result.orders_compared > 1:
+        orders = counted(result.orders_compared, "launch order")
+        among = f"all {orders}" if result.compared_all_orders else f"a sample of {orders}"
+        yield Paragraph(f"Percentile {result.percentile:g} among {among}; 100 is best.")
+    if not result.scope or result.front:
+        yield from (replace(line, views=View.SCREENS) for line in clocks)
+    yield from _moves(result)
     launches = pl.DataFrame({"name": result.order, "stream": result.streams})
     yield Table(
         "Launch order",
@@ -101,6 +106,7 @@ def _blocks(result: Schedule) -> Iterator[Block]:
         length=as_limited,
         row_noun=("launch", "launches"),
         is_compact=True,
+        views=View.DETAILED if result.scope else View.ALL,
     )
     for place, line in enumerate(rounds):
         yield replace(line, views=View.SCREENS if place < _LISTED else View.FULL)
@@ -110,6 +116,20 @@ def _blocks(result: Schedule) -> Iterator[Block]:
     front, views = list(map(asdict, result.front)), View.ALL if len(result.front) > 1 else View.PAGE
     yield Table("Front", front, _FRONT_COLUMNS, is_compact=True, views=views)
     yield from (Gap(), Notes(result.notes))
+
+
+def _moves(result: Schedule) -> Iterator[Block]:
+    for number, move in enumerate(result.moves, 1):
+        launches = counted(move.launches, "launch", "launches")
+        gain = f"saves {format_ns(move.gain_ns)}{' more' if number > 1 else ''}"
+        yield from (Gap(), Paragraph(f"{move.title} ({launches}): {gain}.", f"Move {number}"))
+        views = View.ALL if number <= _SNIPPETS else View.DETAILED
+        for line in move.snippet.splitlines():
+            yield Paragraph(f"  {line}", style="command", views=views)
+    if result.outlook:
+        yield from (Gap(), *map(Paragraph, result.outlook))
+    if result.ceiling:
+        yield Paragraph(f"  {result.ceiling.flag}", style="command")
 
 
 def _times_table(result: Schedule, planned: str) -> Table:
@@ -122,7 +142,15 @@ def _times_table(result: Schedule, planned: str) -> Table:
         rows["Plan"] += [format_ns(run.measured_ns), format_joules(run.energy_j)]
         rows["Serial"] += [format_ns(run.serial_measured_ns)]
     bound = [f"Bound ({result.bound_by})", format_ns(result.lower_bound_ns)]
-    table = text_table(["", "predicted", "energy", "measured", "energy"], [*rows.values(), bound])
+    if result.recorded_ns is not None:
+        rows["As given"] += [format_ns(result.recorded_ns)]
+        if not result.moves and result.predicted_ns == result.given_ns and not result.front:
+            del rows["Plan"]
+        if result.serial_ns == result.given_ns:
+            del rows["Serial"]
+    scope = " ".join(str(word) for word in (result.scope, result.step) if word is not None)
+    header = [scope.capitalize(), "predicted", "energy", "measured", "energy"]
+    table = text_table(header, [*rows.values(), bound])
     return replace(table, title="Times", is_compact=True)
 
 

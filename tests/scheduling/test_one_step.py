@@ -1,0 +1,106 @@
+import shlex
+
+import pytest
+
+import overlace
+from examples import synthetic_branches
+from examples.pretend_gpu import PretendGpu
+from overlace.workloads.file import read_workload
+
+SMALL = {"grid": [16, 1, 1], "block": [128, 1, 1]}
+
+
+@pytest.fixture(scope="module")
+def heads(tmp_path_factory):
+    return synthetic_branches.run().save(tmp_path_factory.mktemp("heads") / "trace.json")
+
+
+def steps_of(path, launch):
+    gpu = PretendGpu()
+    for step in range(5):
+        with gpu.range(f"ProfilerStep#{step}"):
+            launch(gpu)
+    return gpu.save(path / "trace.json")
+
+
+def test_the_plan_is_one_move_that_a_changed_program_confirms(heads, tmp_path):
+    changed = synthetic_branches.run(head_streams=(7, 8, 9)).save(tmp_path / "changed.json")
+
+    result = overlace.schedule(heads, independent="head", plan=tmp_path / "plan.toml")
+
+    (move,) = result.moves
+    assert (move.names, move.within) == (["aten::linear", "aten::softmax"], ["head"])
+    assert (len(result.order), move.streams) == (8, 2)
+    assert move.gain_ns == result.given_ns - result.predicted_ns
+    assert result.given_ns == pytest.approx(result.recorded_ns, rel=0.005)
+    assert result.predicted_ns == pytest.approx(overlace.schedule(changed).recorded_ns, rel=0.05)
+    assert result.is_worth_it
+    compile(move.snippet, "snippet", "exec")
+    plan = read_workload(tmp_path / "plan.toml").ops
+    assert len(plan[-1].after) == 3
+    assert [op.stream for op in plan] == result.streams
+    assert overlace.predict(tmp_path / "plan.toml").predicted_ns < 1.02 * result.predicted_ns
+
+
+def test_the_ceilings_flag_gives_the_ceiling_and_names_stay_text(tmp_path):
+    def launch(gpu):
+        for name in ("it's $(a", "b\n*/ [\\", "it's $(a", "b\n*/ [\\"):
+            gpu.launch(name, 500, **SMALL)
+        gpu.synchronize()
+
+    trace = steps_of(tmp_path, launch)
+    plain = overlace.schedule(trace)
+    flag, pattern = shlex.split(plain.ceiling.flag)
+
+    result = overlace.schedule(trace, independent=[pattern])
+
+    assert (flag, plain.moves, plain.predicted_ns) == ("--independent", [], plain.given_ns)
+    assert result.predicted_ns == plain.ceiling.predicted_ns < 0.4 * plain.given_ns
+    assert all(len(move.snippet.splitlines()) == 7 for move in result.moves)
+    assert len(set(overlace.schedule(trace, independent=[pattern], streams=2).streams)) == 2
+
+
+def test_a_host_bound_step_gains_only_in_a_graph(tmp_path):
+    def launch(gpu):
+        for _ in range(20):
+            gpu.think(30)
+            gpu.launch("tiny", 20, **SMALL)
+
+    result = overlace.schedule(steps_of(tmp_path, launch), independent="tiny")
+
+    assert (result.moves, result.is_worth_it, result.bound_by) == ([], False, "the host")
+    assert result.graph_ns < 20 * 20_000 < result.given_ns
+
+
+def test_a_head_start_of_the_host_is_not_taken_for_a_pace(tmp_path):
+    def launch(gpu):
+        for _ in range(8):
+            gpu.think(95)
+            gpu.launch("part", 200, **SMALL)
+        gpu.launch("join", 10, **SMALL)
+
+    result = overlace.schedule(steps_of(tmp_path, launch), independent="part")
+
+    assert 8 * 100_000 < result.predicted_ns < 0.7 * result.given_ns
+
+
+def test_a_host_wait_covers_the_work_that_moved(tmp_path):
+    def launch(gpu):
+        for duration in (300, 900):
+            gpu.launch("part", duration, **SMALL)
+        gpu.synchronize(7)
+        gpu.think(500)
+        gpu.launch("reader", 100, **SMALL)
+        gpu.synchronize(7)
+
+    result = overlace.schedule(steps_of(tmp_path, launch), independent="part")
+
+    assert 1_500_000 < result.predicted_ns < 1_600_000
+
+
+def test_a_step_saves_energy_at_a_lower_clock(heads, tmp_path):
+    result = overlace.schedule(heads, objective="energy", plan=tmp_path / "plan.toml")
+
+    assert result.energy_j < result.given_energy_j
+    assert result.predicted_ns > result.given_ns
+    assert read_workload(tmp_path / "plan.toml").clock == result.clock
