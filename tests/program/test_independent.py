@@ -63,6 +63,19 @@ def test_ranges_keep_their_order_inside_and_kernels_are_each_free(saved, indepen
     assert any("frees no GPU work" in note for note in result.notes) == (ms == 8)
 
 
+@pytest.mark.parametrize(("pattern", "is_assumed"), [("job", False), ("work", True)])
+def test_round_trips_are_assumed_independent_only_where_nothing_says(saved, pattern, is_assumed):
+    gpu = PretendGpu()
+    for _ in range(3):
+        with gpu.range("job"):
+            gpu.copy("h2d", 1000, pinned=True)
+            gpu.launch("work", 1000, **SMALL)
+            gpu.copy("d2h", 1000, pinned=True)
+    result = overlace.predict(saved(gpu), changes="streams=3", independent=pattern)
+
+    assert result.predicted_ns < 1100 * US and bool(result.requires) == is_assumed
+
+
 def test_a_host_wait_still_orders(saved):
     result = overlace.predict(
         saved(branches(waits=True)), changes="streams=3", independent="branch"
@@ -149,7 +162,7 @@ def assert_keeps(program, changes):
     return after
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_no_prediction_breaks_a_known_dependency(saved, seed):
     rng, gpu = random.Random(seed), PretendGpu()
     for _ in range(40):

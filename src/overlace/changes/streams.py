@@ -21,6 +21,7 @@ from overlace.trace.arrays import (
     SortedGroups,
     at,
     filled,
+    flags_at,
     min_by,
     starts_group,
 )
@@ -192,14 +193,14 @@ def _known_lanes(program: Program, count: int) -> Ints:
 
 def _moves_only_known(program: Program) -> bool:
     """Round trips still count as independent if what is known says nothing on that."""
-    known, needs = program.known, program.needs
+    known = program.known
     if not len(known):
         return False
-    trip = restructuring.round_trips(program)
-    if trip.max() < 1 or (trip[known.op[known.is_traced]] != NONE).any():
-        return True
-    is_tied = (trip[needs.before] != trip[needs.after]) & (trip[needs.after] != NONE)
-    return bool(is_tied.any() or _known_lanes(program, 2)[trip != NONE].any())
+    trip, is_known = restructuring.round_trips(program), flags_at(known.op, len(program.ops))
+    is_telling = np.roll(is_known, 1) | np.roll(is_known, -1)  # A lone match says nothing.
+    return bool(
+        trip.max() < 1 or (trip[known.op[known.is_traced | is_telling[known.op]]] != NONE).any()
+    )
 
 
 def _units(program: Program) -> Ints:
