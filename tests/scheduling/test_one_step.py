@@ -87,7 +87,8 @@ def test_a_head_start_of_the_host_is_not_taken_for_a_pace(tmp_path):
 def test_a_host_wait_covers_the_work_that_moved(tmp_path):
     def launch(gpu):
         for duration in (300, 900):
-            gpu.launch("part", duration, **SMALL)
+            with gpu.range(f"nn.Module: Head_{duration}", "python_function"):
+                gpu.launch("part", duration, **SMALL)
         gpu.synchronize(7)
         gpu.think(500)
         gpu.launch("reader", 100, **SMALL)
@@ -96,6 +97,7 @@ def test_a_host_wait_covers_the_work_that_moved(tmp_path):
     result = overlace.schedule(steps_of(tmp_path, launch), independent="part")
 
     assert 1_500_000 < result.predicted_ns < 1_600_000
+    assert result.moves[0].within == ["Head"]
 
 
 def test_a_step_saves_energy_at_a_lower_clock(heads, tmp_path):

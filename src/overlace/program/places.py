@@ -10,7 +10,7 @@ from overlace.program.tables import RangeKind
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, gathered, max_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS
 from overlace.trace.frameworks.kernel_labels import readable_label
-from overlace.trace.frameworks.names import PROFILER_STEP
+from overlace.trace.frameworks.names import PROFILER_STEP, module_family
 from overlace.trace.frameworks.operators import is_pytorch_operator
 from overlace.trace.frameworks.source_lines import kernel_line, source_line
 from overlace.trace.nesting import Nesting
@@ -61,6 +61,14 @@ def call_places(program: Program, rows: Ints) -> pl.DataFrame:
             "kernel_ns": at(program.ops.alone_ns, kernel, 0),
         }
     )
+
+
+def modules_around(program: Program, rows: Ints) -> pl.Series:
+    """The family of the innermost PyTorch module around each of these calls, or null."""
+    call_ns = (program.calls.begin_work_ns + program.calls.end_work_ns)[rows] / 2
+    module = _innermost(program, named_ranges(program, module_family), call_ns)
+    families = pl.Series(map(module_family, program.range_names), dtype=pl.String)
+    return gathered(families, at(program.ranges.name, module))
 
 
 def work_of(program: Program, among: Flags | bool = True) -> Ints:

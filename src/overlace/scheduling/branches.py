@@ -50,7 +50,7 @@ class Branches:
         joined = np.sort(after[is_far] * len(ops) + before[is_far])
         for op, is_first in enumerate(opens.tolist()):
             if not is_first and needed[op] > fork:
-                latest = joined[max(np.searchsorted(joined, op * len(ops) + first) - 1, 0)]
+                latest = joined[max(int(np.searchsorted(joined, op * len(ops) + first)) - 1, 0)]
                 opens[op] = is_first = fork < latest - op * len(ops) < first
             if is_first:
                 first, fork = op, needed[op]

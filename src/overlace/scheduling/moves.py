@@ -9,7 +9,7 @@ from overlace import progress
 from overlace.changes.graph import Graph
 from overlace.program.costing.scenario import Scenario
 from overlace.program.model import Program
-from overlace.program.places import call_places
+from overlace.program.places import call_places, modules_around
 from overlace.scheduling.branches import Branches
 from overlace.scheduling.one_step import OneStep, Timed
 from overlace.trace.arrays import NONE, Flags, Ints, at, filled, sum_by
@@ -37,12 +37,13 @@ class Moved:
 
 
 def labels_of(program: Program) -> tuple[list[str], list[str | None]]:
-    """What the user calls each operation, and the line, module or range that launched it."""
+    """What the user calls each operation, and the module, range or line that launched it."""
     kernels = [readable_label(name) for name in program.op_names]
     places = call_places(program, np.maximum(program.ops.call, 0))
     labels = zip(places["operator"], program.ops.name.tolist(), strict=True)
-    within = places["range"].fill_null(places["line"]).to_list()
-    return [operator or kernels[name] for operator, name in labels], within
+    within = modules_around(program, program.ops.call).fill_null(places["range"])
+    within = within.fill_null(places["line"])
+    return [operator or kernels[name] for operator, name in labels], within.to_list()
 
 
 class Mover:

@@ -89,7 +89,7 @@ def typical_step(recorded: Timeline, is_chosen: Flags) -> OneStep:
             recorded_ns=recorded.span_ns,
         )
     paces_ns = recorded.step_paces_ns
-    step = int(rows[np.abs(paces_ns[rows] - steps.typical_ns(paces_ns)).argmin()])
+    step = int(rows[np.abs(paces_ns[rows] - (steps.typical_ns(paces_ns) or 0)).argmin()])
     is_work &= ops.step == step
     cut, row_of = _cut(recorded, step, is_work)
     end_ns = recorded.op_end_ns[is_work].max()

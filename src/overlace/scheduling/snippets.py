@@ -33,7 +33,7 @@ with side:
     y = ...  # {work} Keep its inputs alive until the join.
 main.wait_event(side.record())  # {join}"""
 _RUNTIME = """\
-// Once: {count} of sides[] with {api}StreamNonBlocking, and the events.
+// Once: create sides[{count}] with {api}StreamNonBlocking, and the two events.
 {api}Stream_t side = sides[{turn}];
 {api}EventRecord(fork, stream);  // {fork}
 {api}StreamWaitEvent(side, fork, 0);
@@ -86,20 +86,21 @@ def _move(mover: Mover, moved: Moved, is_moved: Flags, gain_ns: int) -> Move:
     crosses = branches.of_op[needs.before] != branches.of_op[needs.after]
     forks = _commonest(mover.labels[k] for k in needs.before[crosses & is_moved[needs.after]])
     joins = _commonest(mover.labels[k] for k in needs.after[crosses & is_moved[needs.before]])
-    count, api = len(np.unique(moved.lane[is_moved])), api_of(program.call_names)
+    lanes, api = np.unique(moved.lane[is_moved]).tolist(), api_of(program.call_names)
+    count, first = len(lanes), f"{lanes[0]} + " * (lanes[0] > 0)
     by_dialect = {Dialect.PYTORCH: _PYTORCH, Dialect.CUPY: _CUPY}
     template = by_dialect.get(program.dialect) or {OPENCL: _OPENCL, SYCL: _SYCL}.get(api, _RUNTIME)
     snippet = template.format(
         api="hip" if api is HIP else "cuda",
-        count=count,
-        turn="0" if count == 1 else f"k % {count}",
+        count=moved.lane.max() + 1,
+        turn=lanes[0] if count == 1 else f"{first}k % {count}",
         fork=f"Right after {_quoted(forks[:1])}." if forks else "Ahead of all that it overlaps.",
         work=f"{_quoted(names)}.",
         join=f"Just before {_quoted(joins[:1])}." if joins else "Before its results are used.",
     )
     place = f" in {_quoted(within)}" if within else ""
     beside = _quoted(_commonest(mover.labels[head - 1] for head in heads))
-    streams = f"a second {api.stream}" if count == 1 else counted(count, f"more {api.stream}")
+    streams = f"another {api.stream}" if count == 1 else counted(count, f"more {api.stream}")
     return Move(
         title=f"Run {_quoted(names)}{place} on {streams}, beside {beside}",
         names=names,
