@@ -16,8 +16,9 @@ from overlace.formats.base import HEAD_BYTES, Source, reading
 
 _HEADER = re.compile(r'\s*\{\s*"schema"\s*:\s*"\d[^\[]{0,300}"nodes"\s*:\s*\[')
 _USER_SCOPE = 7
+_TAIL_CHARACTERS = 20_000  # Nearly always holds the start of a node.
 _PROCESS = re.compile(r'"pid"\s*:\s*(\d{1,18})')
-_NODE_START = re.compile(r'\{\s*"(?:id"|name"\s*:\s*".*?"\s*,\s*"id")')
+_NODE_START = re.compile(r'\{\s*"(?:id"|name"\s*:\s*"[^"]*"\s*,\s*"id")')
 _END = re.compile(r'\]\s*,\s*"finish_ts"[^{]*$')
 # The observer does not escape names, so a quote in an annotation's breaks its JSON.
 _ODD_NAME = re.compile(r'(?m)^(\s*(?:"id": \d+, )?"name": )".*["\\\t].*"(?=, "(?:ctrl_deps|id)")')
@@ -126,7 +127,7 @@ def _batches(source: Source) -> Iterator[str]:
             pending += _HEADER.sub("", chunk, count=1) if is_first else chunk
             is_first = False
             limits.check_event_size(source.path, len(pending) - HEAD_BYTES, 0)
-            last = max((start.start() for start in _NODE_START.finditer(pending)), default=0)
+            last = _last_start(pending, len(pending) - _TAIL_CHARACTERS) or _last_start(pending, 0)
             yield pending[:last]
             pending = pending[last:]
     if end := _END.search(pending):
@@ -135,6 +136,10 @@ def _batches(source: Source) -> Iterator[str]:
     with suppress(msgspec.DecodeError, RecursionError):  # The observer was never stopped.
         _decoded(pending)
         yield pending
+
+
+def _last_start(text: str, position: int) -> int:
+    return max((node.start() for node in _NODE_START.finditer(text, position)), default=0)
 
 
 def _decoded(text: str) -> list[Node]:
