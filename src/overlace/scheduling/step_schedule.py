@@ -63,7 +63,7 @@ def schedule_step(
     given, chosen = options[0], min(options, key=lambda option: goal.rank(option.figures))
     clocks, time_ns = chosen.clocks or usual, chosen.figures.predicted_ns
     plan = _as_workload(work, step, chosen)
-    bounds_ns = {**lower_bounds_ns(Problem(plan, 1)), "the host": mover.given.host_ns}
+    bounds_ns = {**lower_bounds_ns(Problem(work.workload, 1)), "the host": mover.given.host_ns}
     bound_ns, bound_by = max((ns, cause) for cause, ns in bounds_ns.items())
     bound_ns = min(bound_ns, *(option.figures.predicted_ns for option in options))
     check_limits(chosen.figures, clocks, goal, bound_ns)

@@ -129,7 +129,8 @@ def _moves(result: Schedule) -> Iterator[Block]:
     if result.outlook:
         yield from (Gap(), *map(Paragraph, result.outlook))
     if result.ceiling:
-        yield Paragraph(f"  {result.ceiling.flag}", style="command")
+        yield Paragraph(f"  {result.ceiling.flag}", style="command", views=View.SCREENS)
+        yield Paragraph(result.ceiling.flag, style="command", views=View.PAGE)
 
 
 def _times_table(result: Schedule, planned: str) -> Table:
