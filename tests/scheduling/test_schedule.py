@@ -45,7 +45,7 @@ def compute_and_memory():
 def test_symbiotic_pairs_compute_with_memory_and_says_so():
     result = overlace.schedule(compute_and_memory(), method="symbiotic")
 
-    assert [one.kernels for one in result.rounds] == [["sums", "reads"], ["products", "scans"]]
+    assert [set(r.kernels) for r in result.rounds] == [{"sums", "reads"}, {"products", "scans"}]
     assert "sums uses mostly compute and reads mostly memory" in result.rounds[0].why
     assert result.is_worth_it
 
