@@ -85,9 +85,10 @@ def _one_small(seed: int) -> tuple[float, float, list[list[float]]]:
     return row
 
 
-def _small(count: int, jobs: int) -> None:
+def _small(first_seed: int, count: int, jobs: int) -> None:
+    seeds = range(first_seed, first_seed + count)
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        excess, percentiles, savings = zip(*pool.map(_one_small, range(count)), strict=True)
+        excess, percentiles, savings = zip(*pool.map(_one_small, seeds), strict=True)
     print(f"{count} workloads of 6 to 8 kernels")
     print(
         f"  search within 1% of exhaustive: {(np.array(excess) <= 0.01).sum()}; "
@@ -115,6 +116,9 @@ def _large(count: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", type=int, default=200, help="How many small workloads.")
+    parser.add_argument(
+        "--first-seed", type=int, default=0, help="Theirs. symbiotic was fitted on 1000 to 1799."
+    )
     parser.add_argument("--large", type=int, nargs="*", default=[100, 1000], help="Their sizes.")
     parser.add_argument("--jobs", type=int, default=2, help="Processes for the small ones.")
     arguments = parser.parse_args()
@@ -122,4 +126,4 @@ if __name__ == "__main__":
     for size in arguments.large:
         _large(size)
     if arguments.small:
-        _small(arguments.small, arguments.jobs)
+        _small(arguments.first_seed, arguments.small, arguments.jobs)
