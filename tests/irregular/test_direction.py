@@ -83,7 +83,9 @@ def test_a_matrix_is_taken_as_it_is_unless_called_undirected():
         overlace.nested("spmv", matrix, directed=True, undirected=True)
 
 
-@pytest.mark.parametrize("counts", ["4 6\n", "4 4 6\n", "4\n", "4\n6\n", "9 6\n", "4\t99\n"])
+@pytest.mark.parametrize(
+    "counts", ["4 6\n", "4 4 6\n", "4\n", "4\n6\n", "9 6\n", "Roads\n4.0 6e0\n", "4\t99\n"]
+)
 def test_a_line_of_counts_is_no_edge(file, counts):
     read = read_graph(file(counts + CLIQUE))
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _SAMPLED_LINES = 200
 _MOST_TITLE_LINES = 10
 _FEWEST_COUNTED_EDGES = 3  # Fewer match a first edge by chance.
+_WHOLE = re.compile(r"\+?[0-9]{1,18}(\.0*|(\.[0-9]*)?[eE]\+?[0-9]{1,2})?")
 _SOURCE = re.compile(r"(source|src|from|start|origin|u)(node|vertex)?(id)?")
 _TARGET = re.compile(r"(target|dst|dest|destination|to|end|v)(node|vertex)?(id)?")
 _WEIGHT = re.compile(r"(edge)?(weight|w|value|cost|length|distance)s?")
@@ -61,23 +62,25 @@ def _edges_under_counts(
 ) -> tuple[pl.DataFrame, list[str]] | None:
     """Some lists begin with their numbers of vertices and of edges, which may look like an edge."""
     rows = [re.split(r"[\s,;|]+", text.replace('"', "").strip(" \t,;")) for _, text in lines]
+    at = next((n for n, row in enumerate(rows) if NUMBER.fullmatch(row[0])), len(rows))
+    titles, lines, rows = lines[:at], lines[at:], rows[at:]
     taken = 2 if [len(row) for row in rows[:2]] == [1, 1] else 1
     head, rows = [field for row in rows[:taken] for field in row], rows[taken:]
     ends = [field for row in rows for field in row[:2]]
-    is_whole = all(re.fullmatch("[0-9]{1,18}", field) for field in head + ends)
+    is_whole = all(_WHOLE.fullmatch(field) for field in head + ends)
     if len(rows) < _FEWEST_COUNTED_EDGES or len(head) > 3 or not is_whole:
         return None
-    (line, text), vertices, count = lines[0], int(head[0]), int(head[-1])
+    (line, text), vertices, count = lines[0], float(head[0]), float(head[-1])
     has_other_tabs = all(("\t" in text) != ("\t" in other) for _, other in lines[1:])
     stands_out = taken == 2 or has_other_tabs or all(len(row) != len(head) for row in rows)
-    if not stands_out and (vertices < max(map(int, ends)) or 2 * count < len(rows)):
+    if not stands_out and (vertices < max(map(float, ends)) or 2 * count < len(rows)):
         return None
-    edges, notes = _read_edges(source, lines[taken:])
+    edges, notes = _read_edges(source, titles + lines[taken:])
     ids = _ids_of(edges)
     has_count = len(edges) in (count, 2 * count) and vertices >= len(ids)
     if not has_count and not (stands_out and vertices in (len(ids), ids[-1], ids[-1] + 1)):
         return None
-    if not stands_out and int(head[1]) in ids and count <= ids[-1]:
+    if not stands_out and count <= ids[-1] and int(count) in ids:
         if count != len(edges) or len(head) == 3:
             return None
         problem = "may be an edge, or the counts of vertices and edges."
