@@ -14,6 +14,7 @@ ONCE = "1 2\n2 3\n"
 SNAP = "# Directed graph (each unordered pair of nodes is saved once): a.txt\n# Nodes: 3\n"
 PATTERN = "%%MatrixMarket matrix coordinate pattern "
 CLIQUE = "".join(f"{a} {b}\n" for a in range(1, 5) for b in range(1, a))
+ONE_STRAY = "".join(f"{a} {a + 1}\n" for a in range(300)) + "8 7\n"
 
 
 @pytest.fixture
@@ -53,7 +54,9 @@ def test_a_flag_outranks_the_header_and_that_the_edges(file, text, directed, ent
     assert note in problem.notes[0]
 
 
-@pytest.mark.parametrize("text", [ONCE, SNAP + ONCE, ONCE + "2 2\n1 2\n", ONCE + "# directed\n"])
+@pytest.mark.parametrize(
+    "text", [ONCE, SNAP + ONCE, ONCE + "2 2\n1 2\n", ONCE + "# directed\n", ONE_STRAY], ids=len
+)
 def test_an_open_direction_is_refused_only_where_it_matters(file, text):
     for algorithm in "bfs", "sssp", "spmv":
         with pytest.raises(OverlaceError, match=r"--undirected.*--directed"):
@@ -105,7 +108,7 @@ def test_a_search_reaches_all_of_a_connected_graph_listed_once(file):
     once = scipy.sparse.triu(whole)
     path = file("".join(f"{a} {b}\n" for a, b in zip(once.row, once.col, strict=True)))
 
-    depths = overlace.nested("bfs", path, undirected=True, backend="opencl").values
+    depths = overlace.nested("bfs", path, directed=False, backend="opencl").values
 
     assert np.isfinite(depths).all()
     assert np.array_equal(depths, scipy.sparse.csgraph.dijkstra(whole, indices=0))

@@ -39,7 +39,7 @@ def test_the_command_writes_one_value_a_line_and_explains_itself(path_file, tmp_
 
     assert (tmp_path / "lengths").read_text() == "0\n2\n2.5\ninf\n"
     assert printed["strategy"] in STRATEGIES
-    assert printed["predicted_ns"] > 0
+    assert 0 < printed["predicted_ns"] != printed["measured_ns"]
     assert printed["measured_ns"] > 0
     assert sum(factor["importance"] for factor in printed["factors"]) == pytest.approx(1, abs=0.02)
 
@@ -121,7 +121,7 @@ def test_without_a_device_it_predicts_and_emits(no_device, tmp_path):
     assert {row.strategy for row in result.strategies} == set(STRATEGIES)
     assert result.strategy != "thread"
     assert sum(part.items for part in result.distribution) == 26467
-    assert (tmp_path / "kernels.cu").exists()
+    assert (tmp_path / "overlace_spmv.cuh").exists()
     with pytest.raises(OverlaceError, match="pip install"):
         overlace.nested("spmv", PATH, output=tmp_path / "values")
 

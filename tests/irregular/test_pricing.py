@@ -100,8 +100,11 @@ def test_a_slow_run_reveals_a_heavy_body_and_a_balanced_strategy_is_tried():
 def test_on_a_device_a_measurement_replaces_the_prediction():
     result = overlace.nested(loop_of(REPEATED, 40), strategy="thread", backend="opencl")
 
-    assert (result.priced_by, result.predicted_ns) == ("run", result.measured_ns)
-    assert min(row.predicted_ns for row in result.strategies) > result.measured_ns / 4
+    assert (result.priced_by, result.predicted_ns) == ("run", None)
+    assert (
+        min(row.measured_ns or row.predicted_ns for row in result.strategies)
+        > result.measured_ns / 4
+    )
     assert "Predicted" not in screen_of(result)
     assert result.values == pytest.approx(2.0 * np.diff(MATRIX.indptr))
 

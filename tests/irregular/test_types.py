@@ -143,6 +143,21 @@ def test_a_vector_in_braces_reaches_finish_and_a_nan_wins():
     np.testing.assert_array_equal(values, [6, np.nan])
 
 
+def test_every_written_array_of_the_latest_run_can_be_read():
+    loop = NestedLoop(
+        offsets=[0, 3, 4],
+        body="atomicAdd(&histogram[bin[item]], 1); return 1;",
+        arrays={"bin": [0, 1, 1, 1], "histogram": np.zeros(2, "u4")},
+        writes="histogram",
+    )
+    plan = overlace.nested(loop, strategy="thread", backend="opencl")
+
+    plan.run(bin=[0, 0, 0, 0])
+
+    written = {name: values.tolist() for name, values in plan.written.items()}
+    assert written == {"results": [3, 1], "histogram": [4, 0]}
+
+
 def test_a_compile_error_names_the_line_in_the_file(tmp_path):
     path = tmp_path / "loop.toml"
     path.write_text(

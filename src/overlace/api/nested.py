@@ -23,7 +23,7 @@ def nested(
     backend: str | None = None,
     source: int | None = None,
     vector: Any = None,
-    directed: bool = False,
+    directed: bool | None = None,
     undirected: bool = False,
     output: str | os.PathLike[str] | None = None,
     emit: str | os.PathLike[str] | None = None,
@@ -34,7 +34,7 @@ def nested(
     `algorithm` is spmv, bfs, sssp or colouring, with a file or a SciPy or CuPy matrix as `graph`;
     or it is a NestedLoop of your own. The result's `values` are the answer, and its `run` gives
     another from the same plan. `strategy="all"` times every strategy beside the chosen one.
-    `undirected` follows each edge both ways, and `directed` only as listed, whatever a header says.
+    `undirected`, or `directed=False`, follows each edge both ways, and `directed` only as listed.
 
     >>> import scipy.sparse
     >>> result = overlace.nested("spmv", scipy.sparse.csr_array([[1.0, 2.0], [0.0, 3.0]]))
@@ -49,8 +49,7 @@ def nested(
         check_output(Path(output), "values", inputs)
     if emit is not None:
         _check_emitted(Path(emit), (emitting.MAKEFILE, emitting.DATA_FILE), inputs, output)
-    is_directed = bool(directed) if directed or undirected else None
-    problem = read_problem(algorithm, graph, source, vector, is_directed)
+    problem = read_problem(algorithm, graph, source, vector, False if undirected else directed)
     target = open_target(backend, problem.loop, wanted, needs_device=tune or output is not None)
     if emit is not None:  # The source files' names depend on the backend.
         names = emitting.source_files(problem.loop, target.dialect)

@@ -59,7 +59,7 @@ def command(
             backend=backend,
             source=source,
             vector=vector,
-            directed=directed,
+            directed=directed or None,
             undirected=undirected,
             output=output,
             emit=emit,

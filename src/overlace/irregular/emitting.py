@@ -9,12 +9,11 @@ import numpy as np
 
 from overlace.errors import OverlaceError
 from overlace.files import replacing
-from overlace.irregular.generating import kernel_source, templates
-from overlace.irregular.header import header_name, header_source, host_type, interface_of
+from overlace.irregular.generating import templates
+from overlace.irregular.header import header_name, header_source, host_type, interface_of, passed
 from overlace.irregular.loop import RESULTS, NestedLoop, on_host
 from overlace.irregular.strategies import Group
 
-SOURCE_FILES = {"cuda": ("kernels.cu", "main.cu"), "opencl": ("kernels.cl", "main.c")}
 MAKEFILE, DATA_FILE = "Makefile", "data.bin"
 
 _PRINTED = {
@@ -25,7 +24,7 @@ _PRINTED = {
 
 
 def source_files(loop: NestedLoop, dialect: str) -> tuple[str, ...]:
-    return (header_name(loop, dialect), *SOURCE_FILES[dialect])
+    return header_name(loop, dialect), "main.cu" if dialect == "cuda" else "main.c"
 
 
 def write_program(
@@ -34,15 +33,14 @@ def write_program(
     """Return the names of the files. The arrays go into data.bin, one after the other."""
     context = interface_of(loop, strategy, dialect)
     context |= {"subtasks": loop.task_count, "output": _output(loop, dialect)}
-    header, kernels, main = source_files(loop, dialect)
+    header, main = source_files(loop, dialect)
     texts = {
         header: header_source(loop, strategy, groups, dialect),
-        kernels: kernel_source(loop, strategy, dialect),
         main: templates().get_template("main.j2").render(context),
         MAKEFILE: templates().get_template("Makefile.j2").render(context),
     }
     contents = {name: [text.encode()] for name, text in texts.items()}
-    data = (on_host(value).tobytes() for value in loop.bound.values())
+    data = (on_host(value).tobytes() for value in passed(loop).values())
     _write_all(folder, {**contents, DATA_FILE: data})
     return [*texts, DATA_FILE]
 

@@ -64,6 +64,9 @@ class DeviceArrays:
             array = self.executor.download(array, np.empty_like(self._given[name]))
         return array.astype(like.dtype.name, copy=False).reshape(like.shape)
 
+    def outputs(self) -> dict[str, Any]:
+        return {name: self.output(name) for name in self.loop.written}
+
     def _upload(self, name: str) -> Any:
         value = self._given[name]
         if not value.ndim:

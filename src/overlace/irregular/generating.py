@@ -2,12 +2,14 @@
 
 import re
 import textwrap
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import jinja2
 import numpy as np
 
+from overlace.errors import OverlaceError
 from overlace.irregular.loop import RESULTS, NestedLoop, blank_comments
 from overlace.irregular.number_types import C_TYPES, held_as, identity_of, parse_result
 from overlace.irregular.strategies import BLOCK, MERGE_STEPS, SCOPES
@@ -36,7 +38,7 @@ _ATOMIC = re.compile(
 )
 _OPENCL_OPERATIONS = {"exch": "xchg", "cas": "cmpxchg"}
 _FLOAT_FUNCTION = re.compile(
-    r"\b(r?sqrt|cbrt|fabs|fmin|fmax|fmod|fma|exp2?|expm1|log(?:2|10|1p)?|pow|a?(?:sin|cos|tan)h?|atan2"
+    r"\b(?:__)?(r?sqrt|cbrt|fabs|fmin|fmax|fmod|fma|exp2?|expm1|log(?:2|10|1p)?|pow|a?(?:sin|cos|tan)h?|atan2"
     r"|floor|ceil|round|rint|trunc|hypot|erfc?|copysign)f(?=\s*\()"
 )
 _INDEX = r"\[(?:[^][]|\[(?:[^][]|\[[^][]*\])*\])*\]"
@@ -60,8 +62,31 @@ def safe_name(loop: NestedLoop) -> str:
     return re.sub(r"[^\w.-]", "_", loop.name, flags=re.ASCII)
 
 
-def kernel_source(loop: NestedLoop, strategy: str, dialect: str) -> str:
-    parameters = [(_declaration(loop, name), name) for name in loop.bound]
+def row_shapes(loop: NestedLoop) -> dict[str, tuple[int, ...]]:
+    """Of the arrays that the code indexes as a[i][j]."""
+    return {
+        name: value.shape[1:]
+        for name, value in loop.declared.items()
+        if value.ndim > 1 and re.search(rf"\b{name}\s*{_INDEX}\s*\[", loop.code)
+    }
+
+
+def halves_of(loop: NestedLoop) -> list[str]:
+    """The float16 arrays, which a header reads in place."""
+    names = [name for name, v in loop.declared.items() if v.ndim and v.dtype.name == "float16"]
+    for name in names:
+        if name in loop.written or re.search(rf"(?<![\w.]){name}\b(?!\s*\[)", loop.code):
+            raise OverlaceError(
+                f'A header can only read float16, as {name}[i]. Make "{name}" float32 to emit it.'
+            )
+    return names
+
+
+def kernel_source(loop: NestedLoop, strategy: str, dialect: str, halves: Sequence[str] = ()) -> str:
+    """The arrays in `halves` are read as float16, and not from a float32 copy."""
+    declarations = {name: _declaration(loop, name) for name in loop.bound}
+    declarations |= dict.fromkeys(halves, "GLOBAL const half_bits *__restrict__ ")
+    parameters = [(declaration, name) for name, declaration in declarations.items()]
     finish = _storing(loop) if loop.stores_results else loop.finish
     code, number = loop.code, np.dtype(result_dtype(loop))
     part = np.zeros(0, number).real.dtype
@@ -69,11 +94,9 @@ def kernel_source(loop: NestedLoop, strategy: str, dialect: str) -> str:
     combination = _COMBINATIONS[loop.combine]
     if part.kind == "f" and loop.combine in ("min", "max"):
         combination = f"b != b || {combination}"  # A NaN wins, as in NumPy.
-    # An array that the code indexes as a[i][j] gets its shape back.
     shaped = {
-        name: (_declaration(loop, name).partition("*")[0], "".join(f"[{n}]" for n in v.shape[1:]))
-        for name, v in loop.declared.items()
-        if v.ndim > 1 and re.search(rf"\b{name}\s*{_INDEX}\s*\[", code)
+        name: (declarations[name].partition("*")[0], "".join(f"[{n}]" for n in shape))
+        for name, shape in row_shapes(loop).items()
     }
     return (
         templates()
@@ -86,6 +109,7 @@ def kernel_source(loop: NestedLoop, strategy: str, dialect: str) -> str:
             parts=_PARTS[strategy],
             parameters=[*parameters, ("GLOBAL int *", "state"), ("int ", "pass")],
             shaped=shaped,
+            halves=halves,
             number_type=C_TYPES[number.name],
             part_type=C_TYPES[part.name],
             components=loop.components,
@@ -94,9 +118,9 @@ def kernel_source(loop: NestedLoop, strategy: str, dialect: str) -> str:
             identity=identity_of(loop.combine, part),
             combination=combination,
             has_finish=finish is not None,
-            body=_portable(_statements(loop), loop, dialect),
-            finish=_portable(_terminated(finish), loop, dialect) if finish else "",
-            when=_portable(_bare(loop.when or "true"), loop, dialect),
+            body=_portable(_statements(loop), loop, dialect, halves),
+            finish=_portable(_terminated(finish), loop, dialect, halves) if finish else "",
+            when=_portable(_bare(loop.when or "true"), loop, dialect, halves),
             code=code,
             atomics=sorted({_operation(call) for call in _ATOMIC.finditer(code)}),
             complex_types=[name for name in ("complex64", "complex128") if name in types],
@@ -152,8 +176,10 @@ def _operation(call: re.Match[str]) -> str:
     return _OPENCL_OPERATIONS.get(name, name)
 
 
-def _portable(code: str, loop: NestedLoop, dialect: str) -> str:
+def _portable(code: str, loop: NestedLoop, dialect: str, halves: Sequence[str]) -> str:
     """OpenCL has no sqrtf or long long, and its casts must name the address space."""
+    for name in halves:
+        code = re.sub(rf"(?<![\w.]){name}(?:\s*{_INDEX})+", r"load_half(&\g<0>)", code)
     if dialect == "opencl":
         code = _FLOAT_FUNCTION.sub(r"\1", code)
         code = re.sub(r"\blong +long\b", "long", code)

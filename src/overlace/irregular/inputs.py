@@ -20,6 +20,7 @@ from overlace.irregular.problem import Problem, columns_of, real_vector_for, wei
 from overlace.units import format_share
 
 _MAX_BYTES = 1 << 20
+_STRAY_SHARE = 0.01  # An undirected list may repeat a few edges in reverse.
 
 
 def read_problem(
@@ -72,11 +73,11 @@ def _how_read(graph: GraphFile, path: Path, *, is_asked: bool) -> str:
     share = reciprocal_share(graph.matrix)
     if share == 1:
         return "Read as listed, which is in both directions."
-    if share == 0:
+    if share < _STRAY_SHARE:
         raise OverlaceError(
-            f"{path} lists no edge in both directions, and no header settles whether it is "
-            "directed. Add --undirected to follow each edge both ways, or --directed to follow "
-            "it only as listed."
+            f"{path} lists {'hardly any' if share else 'no'} edge in both directions, and no header "
+            "settles whether it is directed. Add --undirected to follow each edge both ways, or "
+            "--directed to follow it only as listed."
         )
     return (
         f"Read as directed, since {format_share(share, 1)} of the edges are also listed in "

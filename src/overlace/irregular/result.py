@@ -74,6 +74,12 @@ class Nested(Result):
     notes: list[str]
     _values: Any = field(default=None, repr=False)
     _run: Callable[..., Any] | None = field(default=None, repr=False)
+    _written: Callable[[], dict[str, Any]] = field(default=dict, repr=False)
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """Every array that the loop writes, by name, as the latest run left it."""
+        return self._written()
 
     @property
     def values(self) -> Any:

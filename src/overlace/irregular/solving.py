@@ -90,6 +90,7 @@ def solve(
     choice_ns = time.perf_counter_ns() - began_ns
 
     measured_ns: dict[str, int] = {}
+    predicted_ns: dict[str, int] = {} if price.obstacle else _predictions_ns(options)
     run, values, runner, setup_ns, files = None, None, None, None, []
     if executor:
         began_ns = time.perf_counter_ns()
@@ -106,8 +107,13 @@ def solve(
                 lambda option: timed(runners_of(on_device, [option]))[0],
             )
         _, options = priced(ranking, target.strategies, passes, trials[0])
-        options, measured_ns = _with_trials(options, trials)
         chosen, runner = trials[0].option, trials[0].runner
+        # The run sets the others' scale, and so would match itself. It keeps the time that was
+        # predicted before it, unless that knew nothing of the body.
+        is_modelled = is_spmv(loop) or passes is not ONCE
+        options, measured_ns = _with_trials(options, trials)
+        others = [option for option in options if option.launches != chosen.launches]
+        predicted_ns = (predicted_ns if is_modelled else {}) | _predictions_ns(others)
         run = partial(_run, problem, on_device, runner)
         values, priced_by = run(), "run"
     else:
@@ -117,7 +123,7 @@ def solve(
     strategies = [
         StrategyTime(
             strategy=option.strategy,
-            predicted_ns=round(option.predicted_ns) if has_times else None,
+            predicted_ns=predicted_ns.get(option.strategy),
             measured_ns=measured_ns.get(option.strategy),
             groups=_groups(sizes, option.groups),
         )
@@ -138,7 +144,7 @@ def solve(
         strategy=chosen.strategy,
         priced_by=priced_by if has_times else None,
         body_cost=float(f"{price.body.crowded:.2g}") if has_times and not executor else None,
-        predicted_ns=next(s.predicted_ns for s in strategies if s.strategy == chosen.strategy),
+        predicted_ns=predicted_ns.get(chosen.strategy),
         measured_ns=measured_ns.get(chosen.strategy),
         predicted_passes=problem.passes.count,
         passes=runner.passes if runner else None,
@@ -156,7 +162,12 @@ def solve(
         notes=[*target.notes, *problem.notes, *notes],
         _values=values,
         _run=run,
+        _written=on_device.outputs if executor else dict,
     )
+
+
+def _predictions_ns(options: Sequence[Option]) -> dict[str, int]:
+    return {option.strategy: round(option.predicted_ns) for option in options}
 
 
 def _price_without_device(problem: Problem, dialect: str) -> Price:
