@@ -13,8 +13,18 @@ from overlace.changes.base import Explanation, PatternChange
 from overlace.lifting.warm_up import outliers
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work
+from overlace.program.edits.movable_ranges import (
+    batch_times_ns,
+    has_workers,
+    in_steady_steps,
+    jobs_of,
+    launches_kernels,
+    movable_work,
+    outermost,
+    step_of,
+)
 from overlace.program.edits.patterns import matching_names, matching_ranges, pattern_for
-from overlace.program.edits.worker import Jobs, with_worker
+from overlace.program.edits.worker import with_worker
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
 from overlace.program.tables import RangeKind
@@ -22,19 +32,14 @@ from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     NONE,
     Flags,
-    Floats,
-    Ints,
     at,
     flags_at,
-    min_by,
-    starts_group,
     sum_by,
 )
 from overlace.trace.frameworks.call_kinds import CallKind, call_kind
 from overlace.trace.frameworks.dialects import remedy
 from overlace.trace.frameworks.host_ranges import (
     IMMOVABLE_RANGE,
-    has_loader_workers,
     is_data_loader,
     short_range_name,
 )
@@ -117,23 +122,23 @@ class Overlap(PatternChange):
         ranges, matches = program.ranges, self._free_ranges(program)
         if not matches.any():
             return program
-        if host_work.count_in_ranges(program, _launches_kernels(program))[matches].any():
+        if host_work.count_in_ranges(program, launches_kernels(program))[matches].any():
             program = program.noted(
                 f'Ranges that match "{self.pattern}" launch kernels. Their launches stay where '
                 "they are, and only the host work around them moves.",
             )
-        rows = _outermost(program, matches)
+        rows = outermost(program, matches)
         if self.workers:
             # However many workers there are, warm-up steps wait for their batch.
-            rows = _in_steady_steps(program, rows)
-        movable = _movable(program, rows)
+            rows = in_steady_steps(program, rows)
+        movable = movable_work(program, rows)
         if self.workers:
-            work_ns = (_batch_times_ns(program, rows, scenario)[0] / self.workers).astype(np.int64)
+            work_ns = (batch_times_ns(program, rows, scenario)[0] / self.workers).astype(np.int64)
         else:
             work_ns = movable.overlap(ranges.begin_work_ns[rows], ranges.end_work_ns[rows])
-        step = _step_of(program, rows)
+        step = step_of(program, rows)
         program = host_work.scaled(program, movable, scenario.pick(0, 0, _WORST_SHARE_LEFT))
-        return with_worker(program, _jobs(program, rows, step, work_ns))
+        return with_worker(program, jobs_of(program, rows, step, work_ns))
 
     @classmethod
     def candidates(cls, program: Program) -> list[Self]:
@@ -142,7 +147,7 @@ class Overlap(PatternChange):
         families = list(dict.fromkeys(program.range_families))
         number = {family: i for i, family in enumerate(families)}
         family = np.array([number[name] for name in program.range_families], np.int64)[ranges.name]
-        must_stay = _launches_kernels(program) | np.isin(
+        must_stay = launches_kernels(program) | np.isin(
             calls.kind, (CallKind.HANDOFF, CallKind.GRAPH_LAUNCH)
         )
         must_stay |= (calls.kind == CallKind.LAUNCH) & ~host_work.launching_calls(program)
@@ -154,7 +159,7 @@ class Overlap(PatternChange):
         if host_work.runs_once(program):  # No GPU work runs beside its set-up or tear-down.
             is_long &= host_work.amid_launches(program)[ranges.begin_call]
         is_long &= sum_by(family, must_stay, len(families))[family] == 0
-        rows = _in_steady_steps(program, np.flatnonzero(is_long))
+        rows = in_steady_steps(program, np.flatnonzero(is_long))
         # Of ranges that hold about the same work, a loader's says most, and a Python frame least.
         preferred = [host_work.data_loader_ranges(program), ranges.kind == RangeKind.ANNOTATION]
         weight = (np.select(preferred, [1.5, 1.25], 1) * think_ns)[rows]
@@ -181,9 +186,9 @@ class Overlap(PatternChange):
         return changes
 
     def _with_enough_workers(self, program: Program) -> Self:
-        rows = _outermost(program, matching_ranges(program, self.pattern))
-        rows = _in_steady_steps(program, rows)
-        batch_ns, rest_ns = _batch_times_ns(program, rows, Scenario.LIKELY)
+        rows = outermost(program, matching_ranges(program, self.pattern))
+        rows = in_steady_steps(program, rows)
+        batch_ns, rest_ns = batch_times_ns(program, rows, Scenario.LIKELY)
         workers = int(np.ceil(batch_ns / np.maximum(rest_ns, 1)).max(initial=1))
         if workers == 1 and not program.steps.is_uneven.any():
             return self
@@ -191,12 +196,12 @@ class Overlap(PatternChange):
 
     def explain(self, timeline: Timeline) -> Explanation:
         program = timeline.program
-        rows = _outermost(program, matching_ranges(program, self.pattern))
+        rows = outermost(program, matching_ranges(program, self.pattern))
         name = short_range_name(program.range_families[program.ranges.name[rows[0]]])
         is_typical = _typical_steps(timeline)
-        typical = rows[at(is_typical, _step_of(program, rows), False)]
+        typical = rows[at(is_typical, step_of(program, rows), False)]
         if not len(typical):
-            typical, is_typical = _in_steady_steps(program, rows), program.steps.is_steady
+            typical, is_typical = in_steady_steps(program, rows), program.steps.is_steady
         rows = typical
         # Of several ranks, the one with the longest such range is described.
         owner = program.call_process[program.ranges.begin_call[rows]]
@@ -219,7 +224,7 @@ class Overlap(PatternChange):
             how = "Start it with its non-blocking form, launch the next kernels, then MPI_Wait."
         if is_data_loader(name):
             title, workers = "Load data while the GPU works", str(self.workers or 1)
-            if _has_workers(program, rows):
+            if has_workers(program, rows):
                 workers += " times its present value"
             how = f"Raise the {name}'s num_workers to at least {workers}, or load each item faster."
         is_all = idle.total > _NEARLY_ALL * inside.total
@@ -231,65 +236,6 @@ class Overlap(PatternChange):
         return Explanation(title=title, why=why, how=how, ranges=rows)
 
 
-def _has_workers(program: Program, rows: Ints) -> bool:
-    names = (program.range_names[name] for name in np.unique(program.ranges.name[rows]))
-    return any(map(has_loader_workers, names))
-
-
-def _batch_times_ns(program: Program, rows: Ints, scenario: Scenario) -> tuple[Floats, Floats]:
-    """For each of a loader's ranges: the time to load a batch, and the time to consume one.
-
-    Both are means over the process, since prefetching evens batches out.
-    """
-    calls, ops, ranges = program.calls, program.ops, program.ranges
-    process = program.call_process[ranges.begin_call[rows]]
-
-    def per_batch(owner: Ints, times_ns: Ints) -> Floats:
-        sums_ns = sum_by(owner, times_ns, int(program.threads.process.max()) + 1)
-        return sums_ns[process] / np.bincount(process)[process]
-
-    work_ns = _movable(program, rows).overlap(ranges.begin_work_ns[rows], ranges.end_work_ns[rows])
-    load_ns = per_batch(process, work_ns)
-    call_ns = (calls.think_ns + calls.cost_ns) * program.in_focus(calls.step)
-    host_ns = np.maximum(per_batch(program.call_process, call_ns) - load_ns, 0)
-    op_ns = ops.alone_ns * program.in_focus(ops.step)
-    device_ns = per_batch(program.op_process, op_ns)
-    rest_ns = np.maximum(host_ns, device_ns)
-    # A first step is not timed, and its batch may have been fetched before the recording.
-    is_timed = at(program.steps.is_timed, _step_of(program, rows), False)
-    timed = np.bincount(process, is_timed)[process]
-    timed_ns = np.bincount(process, work_ns * is_timed)[process]
-    load_ns = np.where(timed > 0, timed_ns / np.maximum(timed, 1), load_ns)
-    if _has_workers(program, rows):
-        # The range is only the wait. Workers that keep the host waiting are busy all step long.
-        load_ns += {
-            Scenario.BEST: host_ns,
-            Scenario.LIKELY: rest_ns,
-            Scenario.WORST: host_ns + device_ns,
-        }[scenario]
-    return load_ns, rest_ns
-
-
-def _launches_kernels(program: Program) -> Flags:
-    return host_work.launching_calls(program, np.isin(program.ops.kind, (Kind.KERNEL, Kind.GRAPH)))
-
-
-def _outermost(program: Program, matches: Flags) -> Ints:
-    ranges = program.ranges
-    rows = np.flatnonzero(matches)
-    rows = rows[np.lexsort((-ranges.end_work_ns[rows], ranges.begin_work_ns[rows]))]
-    return rows[starts_group(np.maximum.accumulate(ranges.end_work_ns[rows]))]
-
-
-def _movable(program: Program, rows: Ints) -> Intervals:
-    every_call = np.ones(len(program.calls), dtype=np.bool_)
-    return host_work.work_of_ranges(program, rows) - host_work.work_of_calls(program, every_call)
-
-
-def _in_steady_steps(program: Program, rows: Ints) -> Ints:
-    return rows[program.in_focus(_step_of(program, rows))]
-
-
 def _typical_steps(timeline: Timeline) -> Flags:
     """Flag the steps that the report's figures describe."""
     steps = timeline.program.steps
@@ -297,42 +243,3 @@ def _typical_steps(timeline: Timeline) -> Flags:
         return steps.is_steady
     start_ns, end_ns = timeline.step_windows_ns()
     return steps.is_timed & (~outliers(end_ns - start_ns, steps.is_timed) | steps.is_uneven)
-
-
-def _step_of(program: Program, rows: Ints) -> Ints:
-    """The step that holds each range, or else that of the last call before it."""
-    ranges, steps = program.ranges, program.steps
-    by_start = np.argsort(ranges.begin_work_ns[steps.range], kind="stable")
-    step_starts_ns = ranges.begin_work_ns[steps.range][by_start]
-    step = at(by_start, np.searchsorted(step_starts_ns, ranges.begin_work_ns[rows], "right") - 1)
-    is_inside = ranges.begin_work_ns[rows] < at(ranges.end_work_ns[steps.range], step)
-    before = ranges.begin_call[rows]
-    step_continues = (
-        program.calls.step[np.minimum(ranges.end_call[rows] + 1, len(program.calls) - 1)] != NONE
-    )
-    return np.where(is_inside, step, np.where(step_continues, program.calls.step[before], NONE))
-
-
-def _jobs(program: Program, rows: Ints, step: Ints, work_ns: Ints) -> Jobs:
-    """A step's ranges are one job, which lasts from its start until the next step needs the worker.
-
-    Outside steps each range is a job, and must be over when the next begins.
-    """
-    steps, process = program.steps, program.call_process[program.ranges.begin_call]
-    steps_with_job = np.unique(step[step != NONE])
-    is_last = np.roll(starts_group(steps.process), -1)
-    ends_itself = (steps.is_lone | is_last)[steps_with_job]
-    by_issue = np.lexsort((program.calls.order[program.ranges.begin_call[rows]], process[rows]))
-    rows, step, work_ns = rows[by_issue], step[by_issue], work_ns[by_issue]
-    outside_steps = rows[step == NONE]
-    has_next = ~np.roll(starts_group(process[outside_steps]), -1)
-    return Jobs(
-        named_as=np.r_[min_by(step, rows, len(steps))[steps_with_job], outside_steps],
-        work_ns=np.r_[sum_by(step, work_ns, len(steps))[steps_with_job], work_ns[step == NONE]],
-        begins_with=np.r_[steps.range[steps_with_job], outside_steps],
-        joined_at=np.r_[
-            steps.range[steps_with_job + ~ends_itself],
-            np.where(has_next, np.roll(outside_steps, -1), NONE),
-        ],
-        is_joined_at_end=np.r_[ends_itself, np.zeros(len(outside_steps), dtype=np.bool_)],
-    )
