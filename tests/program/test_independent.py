@@ -204,3 +204,12 @@ def test_a_published_pair_is_joined_whole_or_in_part():
 
     assert 0 < len(part.known) < len(whole.known)
     assert_keeps(whole, "streams=4")
+
+
+def test_a_need_against_the_streams_order_loses_no_dependency(saved):
+    """Launches from two threads may reach a stream in the other order."""
+    program = traced(program_of(saved(branches())), [(0, 2), (2, 1)])
+
+    kept = kept_dependencies(program, ~program.ops.is_removed)
+
+    assert {(0, 1), (1, 2)} <= set(zip(kept.before.tolist(), kept.after.tolist(), strict=True))

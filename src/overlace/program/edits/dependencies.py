@@ -32,6 +32,10 @@ def stretches(program: Program, among: Flags, waits: Edges) -> Ints:
     source = filled(count)
     source[known.op] = known.is_traced
     source[_is_reworked(program)] = NONE
+    # A need against its stream's order is dropped, and with it all that it passed on.
+    before, after = program.needs.before, program.needs.after
+    is_backward = (before > after) & (ops.stream[before] == ops.stream[after])
+    source[np.r_[before[is_backward], after[is_backward]]] = NONE
     closes = flags_at(np.r_[waits.before, program.waits.op], count)
     rows = np.flatnonzero(among)
     opens = starts_group(ops.stream[rows], source[rows]) | np.roll(closes[rows], 1)
