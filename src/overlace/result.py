@@ -74,6 +74,7 @@ class Shown:
     timeline: "Timeline"
     rank: int | None = None  # Of several, the one to show.
     by_step: bool = True
+    first_step: int = 0  # The number of the timeline's first step, if it was cut from a trace.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,10 +1,20 @@
+import re
 import shlex
 
+import numpy as np
 import pytest
 
 import overlace
 from examples import synthetic_branches
 from examples.pretend_gpu import PretendGpu
+from overlace.job.parts import parts_of
+from overlace.job.sources import studied
+from overlace.program.tables import Edges
+from overlace.report.html.scenes import scenes_of
+from overlace.scheduling.branches import Branches
+from overlace.scheduling.moves import Moved, Mover
+from overlace.scheduling.one_step import typical_step
+from overlace.scheduling.snippets import moves_of
 from overlace.workloads.file import read_workload
 
 SMALL = {"grid": [16, 1, 1], "block": [128, 1, 1]}
@@ -39,7 +49,45 @@ def test_the_plan_is_one_move_that_a_changed_program_confirms(heads, tmp_path):
     plan = read_workload(tmp_path / "plan.toml").ops
     assert len(plan[-1].after) == 3
     assert [op.stream for op in plan] == result.streams
-    assert overlace.predict(tmp_path / "plan.toml").predicted_ns < 1.02 * result.predicted_ns
+    span_ns = overlace.predict(tmp_path / "plan.toml").predicted_ns
+    assert span_ns + result.outside_ns == pytest.approx(result.predicted_ns, rel=0.005)
+    timelines = result.timelines()
+    assert result.step > 0
+    assert [scene["step"] for scene in scenes_of(timelines, {}, 0)[0]] == [result.step] * 2
+
+
+def test_a_workload_waits_for_a_steps_pageable_copies_only_once(tmp_path):
+    def launch(gpu):
+        gpu.think(400)
+        for _ in range(2):
+            gpu.launch("work", 500, **SMALL)
+            gpu.copy("d2h", 10**6, pinned=False)
+            gpu.think(100)
+
+    trace = steps_of(tmp_path, launch)
+
+    result = overlace.schedule(trace, method="symbiotic")
+
+    recorded_ns = overlace.schedule(trace).recorded_ns
+    assert result.given_ns + result.outside_ns == pytest.approx(recorded_ns, rel=0.01)
+
+
+def test_a_snippet_forks_after_the_last_need_and_joins_before_the_first_use(tmp_path):
+    def launch(gpu):
+        for name in ("early", "late", "left", "right", "use", "again", "again"):
+            gpu.launch(name, 500, **SMALL)
+        gpu.synchronize()
+
+    study = studied(parts_of([steps_of(tmp_path, launch)]).parts[0], None)
+    step = typical_step(study.timeline, study.is_chosen)
+    row = np.flatnonzero(step.is_work)
+    before, after = row[[[0, 1, 0, 1, 2, 3, 3, 3, 4, 5], [1, 2, 3, 3, 4, 4, 5, 6, 5, 6]]]
+    mover, branches = Mover(step, 1, None), Branches(step.program, Edges.of(before, after))
+    lane = np.where(branches.of_op == branches.of_op[row[3]], 0, -1)
+
+    (move,) = moves_of(mover, Moved(branches, lane, mover.given, [(branches.is_free, 1)]))
+
+    assert re.findall(r'"(\w+)"', move.snippet) == ["late", "right", "use"]
 
 
 def test_the_ceilings_flag_gives_the_ceiling_and_names_stay_text(tmp_path):
@@ -56,7 +104,7 @@ def test_the_ceilings_flag_gives_the_ceiling_and_names_stay_text(tmp_path):
 
     assert (flag, plain.moves, plain.predicted_ns) == ("--independent", [], plain.given_ns)
     assert result.predicted_ns == plain.ceiling.predicted_ns < 0.4 * plain.given_ns
-    assert all(len(move.snippet.splitlines()) == 7 for move in result.moves)
+    assert all(len(move.snippet.splitlines()) == 8 for move in result.moves)
     assert len(set(overlace.schedule(trace, independent=[pattern], streams=2).streams)) == 2
 
 

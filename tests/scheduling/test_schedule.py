@@ -183,7 +183,7 @@ def test_programs_that_share_a_gpu_each_keep_their_order(tmp_path):
 
     for prefix in ("1/", "2/"):
         assert [name[2:] for name in both.order if name.startswith(prefix)] == alone.order
-    assert both.predicted_ns < both.serial_ns
+    assert alone.predicted_ns - alone.outside_ns < both.predicted_ns < both.serial_ns
     assert overlace.predict(path).predicted_ns == both.predicted_ns
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from overlace.costs.kernels.metric_table import WORKLOAD_METRICS
 from overlace.hardware.catalog import name_in_a_workload
+from overlace.lifting.latencies import usual_latencies
 from overlace.program.costing.counted import launches_of
 from overlace.program.edits.restructuring import in_one_order
 from overlace.program.model import Program
@@ -44,8 +45,15 @@ def as_workload(timeline: Timeline, among: Flags, needs: Edges) -> Workload:
     issue_ns = at(timeline.call_submit_ns, ops.call, 0) + program.latencies.launch_ns[0]
     issue_ns = np.minimum(issue_ns, timeline.op_start_ns) - timeline.op_start_ns[rows].min()
     specs = [_workload_op(program, k, name, after[k], counters[k]) for k, name in names.items()]
+    # A workload's host waits for its pageable copies anew, so the recorded waits are taken out.
+    end_ns = timeline.op_end_ns - timeline.op_start_ns[rows].min()
+    end_ns += usual_latencies(program.gpus[0].device).launch_ns[0]
+    waited_ns = earliest_ns = 0
     for spec, row in zip(specs, names, strict=True):
-        spec.issue_us = max(int(issue_ns[row]), 0) / US
+        due_ns = max(int(issue_ns[row]) - waited_ns, earliest_ns)
+        spec.issue_us = due_ns / US
+        if spec.pinned is False:
+            waited_ns, earliest_ns = max(int(end_ns[row]) - due_ns, waited_ns), due_ns
     return Workload(device=name_in_a_workload(program.gpus[0].device), ops=specs)
 
 

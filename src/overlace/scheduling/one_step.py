@@ -23,6 +23,13 @@ class Timed(NamedTuple):
     time_ns: int
     host_ns: int  # What the host alone takes, if all device work takes no time.
 
+    @property
+    def outside_ns(self) -> int:
+        """The time before the first operation and after the last, which a workload cannot state."""
+        timeline, is_work = self.timeline, ~self.timeline.program.ops.is_removed
+        span_ns = timeline.op_end_ns[is_work].max() - timeline.op_start_ns[is_work].min()
+        return self.time_ns - int(span_ns)
+
 
 @dataclass(frozen=True, kw_only=True)
 class OneStep:

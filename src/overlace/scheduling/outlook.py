@@ -38,7 +38,7 @@ def why_nothing_moves(
     if _is_host_bound(moved.timed):
         return "More streams are not worth it: the launches come too slowly to feed them."
     if not len(step.whole.known):
-        return "More streams are not worth it: too little of the work is known to leave room."
+        return "More streams are not worth it: few kernels are known to leave room on the GPU."
     return "More streams are not worth it: the independent work is too short, or fills the GPU."
 
 

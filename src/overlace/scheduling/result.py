@@ -59,6 +59,7 @@ class Schedule(PagedResult):
     measured_ns: int | None = None
     run: Measured | None = None
     notes: list[str]
+    outside_ns: int | None = None  # For one trace.
     # The rest is for a search on one trace.
     scope: str | None = None
     step: int | None = None

@@ -108,6 +108,7 @@ def schedule_step(
         simulations=mover.simulations + len(options),
         was_interrupted=mover.was_interrupted,
         notes=list(dict.fromkeys(notes)),
+        outside_ns=chosen.timed.outside_ns,
         scope=step.scope.noun,
         step=step.number,
         recorded_ns=step.recorded_ns,
@@ -117,13 +118,13 @@ def schedule_step(
         graph_ns=graph_ns,
         outlook=outlook,
     )
-    return result, plan, partial(_timelines, given.timed, chosen.timed)
+    return result, plan, partial(_timelines, given.timed, chosen.timed, step.number or 0)
 
 
-def _timelines(given: Timed, plan: Timed) -> list[Shown]:
+def _timelines(given: Timed, plan: Timed, step: int) -> list[Shown]:
     return [
-        Shown(key="given", label="As given", timeline=given.timeline),
-        Shown(key="plan", label="The plan", timeline=plan.timeline),
+        Shown(key="given", label="As given", timeline=given.timeline, first_step=step),
+        Shown(key="plan", label="The plan", timeline=plan.timeline, first_step=step),
     ]
 
 

@@ -41,7 +41,13 @@ def schedule_of(work: Work, planned: Planned, goal: Goal, run: PlanRun | None) -
     delay_ns = _start_delay_ns(planned)
     error = 1 - math.exp(-MARGINS["described"])
     is_worth_it, verdict = verdict_of(chosen.figures, planned.given.figures, goal, error, delay_ns)
-    notes = _notes(work, planned, program, run, delay_ns, has_tried_clocks=bool(front))
+    notes = list(_notes(work, planned, program, run, delay_ns, has_tried_clocks=bool(front)))
+    outside_ns = work.step.timed(work.step.program).outside_ns if work.step else None
+    if outside_ns and outside_ns > 0:
+        notes.append(
+            f"The step also has {format_ns(outside_ns)} before its first operation and after its "
+            "last, which these times leave out."
+        )
     return Schedule(
         source=work.name,
         device=device.name if device.is_builtin else named_device.name,
@@ -70,6 +76,7 @@ def schedule_of(work: Work, planned: Planned, goal: Goal, run: PlanRun | None) -
         was_interrupted=planned.was_interrupted,
         measured_ns=run.measured_ns if run else None,
         run=Measured(**{k: v for k, v in asdict(run).items() if k != "notes"}) if run else None,
+        outside_ns=outside_ns,
         notes=list(dict.fromkeys(notes)),
     )
 

@@ -28,7 +28,6 @@ from overlace.scheduling.result import Schedule
 from overlace.units import counted, format_joules, format_ns
 
 _LISTED = 12
-_SNIPPETS = 2  # On the first screen.
 _FRONT_COLUMNS = {
     "clock": "Front, MHz",
     "predicted_ns": "time",
@@ -123,9 +122,8 @@ def _moves(result: Schedule) -> Iterator[Block]:
         launches = counted(move.launches, "launch", "launches")
         gain = f"saves {format_ns(move.gain_ns)}{' more' if number > 1 else ''}"
         yield from (Gap(), Paragraph(f"{move.title} ({launches}): {gain}.", f"Move {number}"))
-        views = View.ALL if number <= _SNIPPETS else View.DETAILED
         for line in move.snippet.splitlines():
-            yield Paragraph(f"  {line}", style="command", views=views)
+            yield Paragraph(f"  {line}", style="command")
     if result.outlook:
         yield from (Gap(), *map(Paragraph, result.outlook))
     if result.ceiling:

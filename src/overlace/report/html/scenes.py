@@ -46,7 +46,7 @@ def scenes_of(
             {
                 "key": shown.key,
                 "label": printable(shown.label),
-                "step": focus.step,
+                "step": None if focus.step is None else shown.first_step + focus.step,
                 "length": length_ns,
                 "stated": figure_ns if _differ(figure_ns, length_ns, _AS_TYPICAL) else None,
                 "baseline": baseline_ns or None,
