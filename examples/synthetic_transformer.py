@@ -57,14 +57,15 @@ MODEL = [*BLOCK, *BLOCK, ("mm", (*_STATE, WORDS)), ("_log_softmax", (_TOKENS, WO
 
 
 @dataclass
-class _Torch:
+class PretendTorch:
     gpu: PretendGpu
     allocated_bytes: int
     records_shapes: bool
+    dispatch_us: float = 12
     sizes: dict[int, int] = field(default_factory=dict)  # By address.
 
     def operator(self, name: str, *shapes: Sequence[int]) -> AbstractContextManager[None]:
-        self.gpu.think(12)
+        self.gpu.think(self.dispatch_us)
         inputs = {"Input Dims": shapes, "Input type": ["float"] * len(shapes)}
         return self.gpu.range(f"aten::{name}", "cpu_op", **(inputs if self.records_shapes else {}))
 
@@ -86,6 +87,17 @@ class _Torch:
             self.gpu.launch(kernel, round(3 + duration), grid=grid, block=[128, 1, 1])
         return address
 
+    def train(self, layers: list[Layer], weight_bytes: int) -> None:
+        gradients = _backward(self, layers, [self.run(*layer) for layer in layers])
+        self.gpu.think(5)
+        with self.gpu.range("Optimizer.step#Adam.step"):
+            for name in ("lerp_", "mul_", "addcmul_", "sqrt", "div_", "add_", "addcdiv_"):
+                with self.operator(f"_foreach_{name}"):
+                    kernel = "void at::native::multi_tensor_apply_kernel<float>"
+                    self.gpu.launch(kernel, round(3 + 3 * weight_bytes / _BYTES_PER_US))
+        for address in gradients:
+            self.free(address)
+
     def free(self, address: int) -> None:
         self._memory_event(address, -self.sizes.pop(address))
 
@@ -101,7 +113,7 @@ class _Torch:
         self.gpu.think(1)
 
 
-def _backward(torch: _Torch, layers: list[Layer], saved: list[int]) -> list[int]:
+def _backward(torch: PretendTorch, layers: list[Layer], saved: list[int]) -> list[int]:
     """Return the addresses of the weights' gradients."""
     flowing: list[int] = []
     kept: list[int] = []
@@ -124,18 +136,10 @@ def training_run(layers: list[Layer] = MODEL, *, records_shapes: bool = True) ->
     gpu = PretendGpu()
     weights = [shape[1:] for name, shape in layers if name == "mm"]
     weight_bytes = 4 * sum(map(prod, weights))
-    torch = _Torch(gpu, 3 * weight_bytes, records_shapes)  # Adam keeps two moments of each.
+    torch = PretendTorch(gpu, 3 * weight_bytes, records_shapes)  # Adam keeps two moments of each.
     for step in range(4):
         with gpu.range(f"ProfilerStep#{step}"):
-            gradients = _backward(torch, layers, [torch.run(*layer) for layer in layers])
-            gpu.think(5)
-            with gpu.range("Optimizer.step#Adam.step"):
-                for name in ("lerp_", "mul_", "addcmul_", "sqrt", "div_", "add_", "addcdiv_"):
-                    with torch.operator(f"_foreach_{name}"):
-                        kernel = "void at::native::multi_tensor_apply_kernel<float>"
-                        gpu.launch(kernel, round(3 + 3 * weight_bytes / _BYTES_PER_US))
-            for address in gradients:
-                torch.free(address)
+            torch.train(layers, weight_bytes)
             gpu.synchronize()
     return gpu
 

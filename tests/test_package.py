@@ -25,6 +25,6 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other(tmp_path):
 
 def test_the_demo_is_the_example():
     demo = SOURCE / "overlace/api/demo.json.gz"
-    example = ROOT / "examples/synthetic_training.json.gz"
+    example = ROOT / "examples/synthetic_finetuning.json.gz"
 
     assert gzip.decompress(demo.read_bytes()) == gzip.decompress(example.read_bytes())
