@@ -1,7 +1,7 @@
 import ctypes
 import os
 
-from tests.irregular.cuda_on_cpu import _gxx, _load
+from tests.irregular.cuda_on_cpu import _gxx, load
 
 
 def test_a_runtime_that_pytorch_loaded_does_not_replace_the_stand_in():
@@ -12,4 +12,4 @@ def test_a_runtime_that_pytorch_loaded_does_not_replace_the_stand_in():
     stand_in = library("int rival_last_error() { return 0; }")
     kernel = library("int rival_last_error(); int run() { return rival_last_error(); }", stand_in)
 
-    assert _load(kernel).run() == 0
+    assert load(kernel).run() == 0

@@ -8,7 +8,7 @@ from overlace.cli import app
     ("line", "offered"),
     [
         ("sch", ["schedule"]),
-        ("analyze --de", ["--demo"]),
+        ("analyze --dem", ["--demo"]),
         ("devices h200", ["h200", "h200-nvl"]),
         ("kernel counts.csv --device examples/fo", ["examples/four_kernels.toml"]),
         ("predict trace.json --change pi", ["pin", "pipeline"]),
