@@ -120,6 +120,19 @@ def test_a_host_bound_step_gains_only_in_a_graph(tmp_path):
     assert result.graph_ns < 20 * 20_000 < result.given_ns
 
 
+def test_a_short_span_gets_no_graph_and_no_host_that_the_trace_lacks(tmp_path):
+    gpu = PretendGpu()
+    for _ in range(4):
+        gpu.think(300)
+        gpu.launch("tiny", 20, **SMALL)
+    with_calls = overlace.schedule(gpu.save(tmp_path / "calls.json"))
+    gpu.events = [event for event in gpu.events if event["cat"] == "kernel"]
+    without = overlace.schedule(gpu.save(tmp_path / "kernels.json"))
+
+    assert (with_calls.bound_by, with_calls.graph_ns) == ("the host", None)
+    assert (without.host_ns, without.bound_by) == (0, "the critical path")
+
+
 def test_a_head_start_of_the_host_is_not_taken_for_a_pace(tmp_path):
     def launch(gpu):
         for _ in range(8):

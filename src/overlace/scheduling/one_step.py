@@ -69,7 +69,7 @@ class OneStep:
         host = simulate(instant)
         if self.begin_ns is None:
             submit_ns = host.call_submit_ns[host_work.launching_calls(program)]
-            host_ns = int(np.ptp(submit_ns)) if len(submit_ns) else 0
+            host_ns = int(np.ptp(submit_ns)) if len(submit_ns) and program.has_host_calls else 0
             return Timed(timeline, timeline.span_ns, min(host_ns, timeline.span_ns))
         end_ns = timeline.op_end_ns[~program.ops.is_removed].max()
         if self.is_lone:

@@ -13,6 +13,7 @@ from overlace.units import counted, format_ns, format_share
 _HOST_BOUND = 0.9  # The host alone takes this share of the step,
 _HALF = 0.5  # or over this share, while the GPU works for less.
 _NOTABLE = 0.02
+_LEAST_CAPTURED = 9  # The smallest graph has three launches, and pays from its third replay.
 
 
 def _is_host_bound(timed: Timed) -> bool:
@@ -58,7 +59,8 @@ def outlook_of(mover: Mover, moved: Moved) -> tuple[Ceiling | None, int | None, 
             f"The host bounds this {noun}: it needs {format_ns(moved.timed.host_ns)} without any "
             f"wait for the GPU, which works for {busy} of the time."
         )
-        if not (Graph().objection(whole) or Graph().missing_repetition(whole)):
+        is_one_off = step.number is None and whole.ops.is_kernel.sum() < _LEAST_CAPTURED
+        if not (is_one_off or Graph().objection(whole) or Graph().missing_repetition(whole)):
             captured = mover.best(whole, in_graph=True)
             # As `predict` does it, since one step may now begin while the last still runs.
             graphs = simulate(Graph().apply(sample_of(whole), Scenario.LIKELY))
