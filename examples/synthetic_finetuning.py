@@ -6,11 +6,10 @@ Run `python -m examples.synthetic_finetuning` to write the file, and the demo's 
 """
 
 import random
-from math import prod
 from pathlib import Path
 
 from examples.pretend_gpu import PretendGpu
-from examples.synthetic_transformer import Layer, PretendTorch
+from examples.synthetic_transformer import ADAM, Layer, PretendTorch, weight_bytes
 
 PATH = Path(__file__).with_suffix(".json.gz")
 DEMO_PATH = PATH.parents[1] / "src/overlace/api/demo.json.gz"
@@ -31,15 +30,16 @@ _MODEL = [*_BLOCK * BLOCKS, ("mm", (BATCH, WIDTH, 8)), ("_log_softmax", (BATCH, 
 
 def finetuning_run() -> PretendGpu:
     gpu, noise = PretendGpu(), random.Random(0)
-    weight_bytes = 4 * sum(prod(shape[1:]) for name, shape in _MODEL if name == "mm")
-    torch = PretendTorch(gpu, 3 * weight_bytes, records_shapes=True, dispatch_us=45)
+    torch = PretendTorch(gpu, 3 * weight_bytes(_MODEL), records_shapes=True, dispatch_us=45)
+    adam = [(name, f"void at::native::multi_tensor_apply_kernel<{name}functor>") for name in ADAM]
+    chunks = weight_bytes(_MODEL) // (4 * 65536)  # Adam's kernels take a block for each.
     for step in range(5):
         with gpu.range(f"ProfilerStep#{step}"):
             with gpu.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
                 gpu.think(noise.uniform(1700, 2100))
             with torch.operator("copy_", (BATCH, LENGTH)):
                 gpu.copy("h2d", 8 * BATCH * LENGTH, pinned=False)
-            torch.train(_MODEL, weight_bytes)
+            torch.train(_MODEL, adam, grid=[chunks, 1, 1], block=[512, 1, 1])
             with torch.operator("item"):
                 gpu.copy("d2h", 4, pinned=True)
                 gpu.synchronize(7)

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from math import ceil, prod
 from pathlib import Path
+from typing import Any
 
 from examples.pretend_gpu import PretendGpu
 
@@ -40,6 +41,7 @@ _GRADIENTS = {
     "_softmax": "_softmax_backward_data",
     "_log_softmax": "_log_softmax_backward_data",
 }
+ADAM = ("lerp_", "mul_", "addcmul_", "sqrt", "div_", "add_", "addcdiv_")
 # An operator and its output's shape. A product's shape is ([batch,] m, k, n).
 Layer = tuple[str, tuple[int, ...]]
 ATTENTION: list[Layer] = [
@@ -87,14 +89,15 @@ class PretendTorch:
             self.gpu.launch(kernel, round(3 + duration), grid=grid, block=[128, 1, 1])
         return address
 
-    def train(self, layers: list[Layer], weight_bytes: int) -> None:
+    def train(self, layers: list[Layer], adam: list[tuple[str, str]], **launch: Any) -> None:
+        """`adam` has each operator's name and kernel."""
         gradients = _backward(self, layers, [self.run(*layer) for layer in layers])
+        duration = round(3 + 3 * weight_bytes(layers) / _BYTES_PER_US)
         self.gpu.think(5)
         with self.gpu.range("Optimizer.step#Adam.step"):
-            for name in ("lerp_", "mul_", "addcmul_", "sqrt", "div_", "add_", "addcdiv_"):
+            for name, kernel in adam:
                 with self.operator(f"_foreach_{name}"):
-                    kernel = "void at::native::multi_tensor_apply_kernel<float>"
-                    self.gpu.launch(kernel, round(3 + 3 * weight_bytes / _BYTES_PER_US))
+                    self.gpu.launch(kernel, duration, **launch)
         for address in gradients:
             self.free(address)
 
@@ -132,14 +135,17 @@ def _backward(torch: PretendTorch, layers: list[Layer], saved: list[int]) -> lis
     return kept
 
 
+def weight_bytes(layers: list[Layer]) -> int:
+    return 4 * sum(prod(shape[1:]) for name, shape in layers if name == "mm")
+
+
 def training_run(layers: list[Layer] = MODEL, *, records_shapes: bool = True) -> PretendGpu:
     gpu = PretendGpu()
-    weights = [shape[1:] for name, shape in layers if name == "mm"]
-    weight_bytes = 4 * sum(map(prod, weights))
-    torch = PretendTorch(gpu, 3 * weight_bytes, records_shapes)  # Adam keeps two moments of each.
+    torch = PretendTorch(gpu, 3 * weight_bytes(layers), records_shapes)  # With Adam's two moments.
+    adam = [(name, "void at::native::multi_tensor_apply_kernel<float>") for name in ADAM]
     for step in range(4):
         with gpu.range(f"ProfilerStep#{step}"):
-            torch.train(layers, weight_bytes)
+            torch.train(layers, adam)
             gpu.synchronize()
     return gpu
 

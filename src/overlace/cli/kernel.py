@@ -15,8 +15,8 @@ def command(
         Path,
         typer.Argument(
             metavar="SOURCE",
-            help="Nsight Compute's CSV or report, the CSV of nvprof --metrics, a workload file, "
-            "CUDA source or PTX.",
+            help="Nsight Compute's report, CSV or text, the CSV of nvprof --metrics, a workload "
+            "file, a trace, CUDA source or PTX.",
         ),
     ],
     device: Annotated[
@@ -60,7 +60,7 @@ def command(
     html: common.Html = None,
     json: common.Json = False,
 ) -> None:
-    """Predict each kernel's time, limiter, power and best block size."""
+    """Say what limits each kernel, and try another block, clock or GPU."""
 
     with common.showing_progress():
         result = overlace.kernel(

@@ -42,7 +42,7 @@ def command(
     force: Annotated[bool, typer.Option("--force", help="Replace an older recording.")] = False,
     json: common.Json = False,
 ) -> None:
-    """Record an unmodified CUDA or OpenCL program."""
+    """Record an unmodified CUDA, OpenCL or MPI program."""
     from overlace.files import remove_private_folder
     from overlace.recording.process import end_as
     from overlace.report.terminal import printable
