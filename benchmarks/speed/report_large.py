@@ -15,16 +15,15 @@ from benchmarks.speed.measure import median_run
 
 
 def waits_s(report: Path) -> tuple[float, float]:
-    """From opening to a zoomed timeline, and then from scrolling to drawn charts."""
+    """From opening to a zoomed timeline, and then from scrolling to a chart's tooltip."""
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         began_s = time.perf_counter()
         page.goto(report.as_uri())
         page.get_by_role("button", name="Zoom in").click()
         zoomed_s = time.perf_counter()
-        last_chart = page.locator(".chart").last
-        last_chart.scroll_into_view_if_needed()
-        last_chart.locator(".main-svg").first.wait_for()
+        page.locator(".chart").last.hover()
+        page.locator("#tip:not(:empty)").wait_for()
         return zoomed_s - began_s, time.perf_counter() - zoomed_s
 
 
@@ -37,9 +36,9 @@ def main() -> None:
         size_mib = report.stat().st_size / 2**20
         print(f"{size_mib:.1f} MiB, written in {run.seconds:.1f} s, {run.peak_mib:.0f} MiB")
         runs_s = np.array([waits_s(report) for _ in range(9)])
-        for name, times_s in zip(("loaded and zoomed", "charts drawn"), runs_s.T, strict=True):
+        for name, times_s in zip(("loaded and zoomed", "a chart read"), runs_s.T, strict=True):
             least, median, most = np.percentile(times_s, (0, 50, 100))
-            print(f"{name} in {median:.1f} s ({least:.1f} to {most:.1f})")
+            print(f"{name} in {median:.2f} s ({least:.2f} to {most:.2f})")
 
 
 if __name__ == "__main__":

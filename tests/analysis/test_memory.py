@@ -55,7 +55,7 @@ def test_the_owners_are_those_whose_allocations_are_live_at_the_peak(tmp_path):
         Owner(name="aten::linear", bytes=2 * GB, count=1),
         Owner(name="AddmmBackward0", bytes=GB, count=1),
     ]
-    assert max(charts.memory_curve(memory)[0].data[0]["y"]) == 6 * GB
+    assert max(point.y for point in charts.memory_curve(memory)[0].series[0].points) == 6 * GB
 
 
 def test_of_several_ranks_the_fullest_is_reported(tmp_path):

@@ -74,7 +74,7 @@ def test_a_ceiling_holds_the_gain_that_the_fix_really_gave():
 def test_the_roofline_shows_the_measured_rate():
     roofline = document_of(report("gtx1660s_gemm_naive")).charts()[0]
 
-    assert roofline.data[-1]["y"] == [pytest.approx(2 * 1024**3 / 4.79e-3 / 1e12, rel=0.01)]
+    assert roofline.series[-1].points[0].y == pytest.approx(2 * 1024**3 / 4.79e-3, rel=0.01)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -1,12 +1,10 @@
 """A page says what the screen says, and its picture fits its figures."""
 
-import polars as pl
 import pytest
 
 import overlace
 from examples.pretend_gpu import PretendGpu
 from examples.synthetic_job import write_job
-from overlace.report.html import charts
 from overlace.units import format_ns
 from tests.shared_data import shared
 
@@ -139,7 +137,7 @@ def test_a_jobs_figures_are_those_of_the_verdicts_rank(tmp_path):
     page = result.page()
 
     assert figures(page)["GPU idle"].aside == "on rank 8"
-    assert "rank 8, GPU 0" in next(c for c in page.charts if c.title == "GPU time").data[0]["y"]
+    assert next(c for c in page.charts if c.title == "GPU time").strips[-1].label == "rank 8, GPU 0"
 
 
 def test_a_small_replay_error_does_not_hide_unexplained_stalls(capsys):
@@ -184,12 +182,6 @@ def test_a_run_that_cannot_be_compared_says_so_once(capsys):
 
     assert capsys.readouterr().out.count("no device work") == 1
     assert result.page().notes == []
-
-
-def test_points_that_coincide_get_axes_of_their_own_size():
-    (chart,) = charts.energy_front(pl.DataFrame(), {"plan": (5000, 0.02), "serial": (5000, 0.02)})
-
-    assert chart.layout["yaxis"]["range"] == pytest.approx([0.02, 0.02], rel=0.05)
 
 
 def test_a_devices_large_figures_have_units(capsys):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from overlace.report.chart import Chart
 from overlace.result import Shown
 from overlace.units import (
     format_bytes,
@@ -183,6 +184,7 @@ class Choice(Block):
     outcome: str
     details: Sequence[Paragraph] = ()
     command: str = ""
+    is_for_time: bool = True  # Otherwise a gain in time would pass for the gain that was sought.
     # The scenes that it combines, each with its name and how to make it.
     parts: Mapping[str, Paragraph] = field(default_factory=dict)
 
@@ -219,15 +221,6 @@ class Figure(NamedTuple):
     aside: str = ""
 
 
-class Chart(NamedTuple):
-    """Plotly's data and layout. A colour such as "@kernel" is the theme's."""
-
-    title: str
-    caption: str
-    data: list[dict[str, Any]]
-    layout: dict[str, Any]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Document:
     command: str = ""
@@ -237,9 +230,10 @@ class Document:
     # A first screen takes the first of these limits with which it fits.
     first_limits: Sequence[Limits] = (Limits(),)
     full_limits: Limits = field(default_factory=Limits)
-    # The rest is only for a page. Charts and timelines take long, so they are made on demand.
+    # The rest is only for a page. What takes long is made on demand.
     figures: Sequence[Figure] = ()
     charts: Callable[[], list[Chart]] = list
+    page_tables: Callable[[], list[Table]] = list  # They come before those of `blocks`.
     timelines: Callable[[], list[Shown]] = list
     stated_ns: Mapping[str, int] = field(default_factory=dict)  # The text's time for each timeline.
     baseline_ns: int = 0  # What gains count from.

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import polars as pl
 
@@ -15,9 +15,9 @@ from overlace.analysis.verdict import (
     pacing_part,
 )
 from overlace.job.results import Analysis
+from overlace.report.chart import Chart
 from overlace.report.document import (
     Block,
-    Chart,
     Choice,
     Choices,
     Document,
@@ -29,10 +29,13 @@ from overlace.report.document import (
     View,
 )
 from overlace.report.documents.analysis_tables import AnalysisTables
-from overlace.report.documents.kernel_tables import hides_its_kernels
+from overlace.report.documents.idle_owners import idle_owner_tables
+from overlace.report.documents.kernel_tables import category_chart, hides_its_kernels
+from overlace.report.documents.model_figures import shaped
 from overlace.report.documents.rank_tables import RANK_FIGURES
 from overlace.report.html import charts
 from overlace.report.words import IDLE_CAUSES, PARTS, replay_figure, replay_words, with_interval
+from overlace.result import Shown
 from overlace.trace.frameworks.library_kernels import LIBRARY_KERNEL
 from overlace.trace.frameworks.names import kernel_label
 from overlace.units import counted, format_ns, format_share
@@ -63,6 +66,7 @@ def document(result: Analysis) -> Document:
     if result.steps:
         subtitles.append(counted(result.steps.count_of_all_kinds, result.scope.noun))
         stated_ns["recorded"] = result.steps.typical_ns
+    timelines = cache(result.timelines)
     return Document(
         command="analyze",
         title=result.source,
@@ -71,8 +75,9 @@ def document(result: Analysis) -> Document:
         first_limits=_LESS_AND_LESS,
         full_limits=Limits(rows=20),
         figures=[] if result.devices.is_empty() else list(_figures(result)),
-        charts=partial(_charts, result),
-        timelines=result.timelines,
+        charts=lambda: _charts(result, timelines()),
+        page_tables=lambda: idle_owner_tables(result, timelines()),
+        timelines=timelines,
         stated_ns=stated_ns,
         baseline_ns=_baseline_ns(result),
     )
@@ -246,18 +251,21 @@ def _figures(result: Analysis) -> Iterator[Figure]:
         yield replay_figure(result.replay)
 
 
-def _charts(result: Analysis) -> list[Chart]:
+def _charts(result: Analysis, timelines: list[Shown]) -> list[Chart]:
     rates = result.rates.drop_nulls("peak_bytes_per_s")
     operators = rates.with_columns(
-        name=pl.concat_str("name", "shapes", separator=" ", ignore_nulls=True), weight="device_ns"
+        name=pl.Series([shaped(row["name"], row) for row in rates.to_dicts()], dtype=pl.String),
+        time_ns="device_ns",
     )
     peaks = dict(rates.drop_nulls("peak_flops_per_s")["precision", "peak_flops_per_s"].rows())
     bytes_per_s = rates["peak_bytes_per_s"][0] if rates.height else None
+    runs = [charts.StepRun("", result.steps, one.timeline) for one in timelines[:1] if result.steps]
     return [
-        *charts.step_times({"step": result.steps}),
+        *charts.step_times(runs),
         *charts.breakdown(result.devices, result.scope, result.lead_rank),
+        *category_chart(result),
         *charts.memory_curve(result.memory),
         *charts.rank_heat_map(result.ranks, RANK_FIGURES),
-        *charts.gain_curves(result.advice, _baseline_ns(result)),
+        *(c for advice in result.advice for c in charts.gain_curve(advice, _baseline_ns(result))),
         *charts.roofline(operators, bytes_per_s, peaks, "Operators, from their shapes."),
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 
 import polars as pl
 
@@ -10,9 +10,9 @@ from overlace.comparing.result import Comparison
 from overlace.comparing.verdict import format_count, inner_ranges
 from overlace.notes import Note
 from overlace.program.scope import SPAN
+from overlace.report.chart import Chart
 from overlace.report.document import (
     Block,
-    Chart,
     Choice,
     Choices,
     Column,
@@ -30,6 +30,7 @@ from overlace.report.document import (
 from overlace.report.documents.prediction import predicted_choice
 from overlace.report.html import charts
 from overlace.report.words import IDLE_CAUSES, with_interval
+from overlace.result import Shown
 from overlace.units import format_ns, format_share
 
 _TIME_WORDS = {
@@ -55,7 +56,7 @@ def document(result: Comparison) -> Document:
         title=f"{result.before_source} → {result.after_source}",
         subtitles=[" + ".join(result.changes)] if result.changes else [],
         blocks=[*verdict, Notes(notes)],
-        timelines=result.timelines,
+        timelines=cache(result.timelines),
     )
     if result.outcome is None:
         return opening
@@ -71,7 +72,9 @@ def document(result: Comparison) -> Document:
             outcome=format_ns(after_ns),
         )
     ]
-    if time := result.predicted_step or result.predicted_time(SPAN):
+    if time := result.predicted_step if result.statistic else result.predicted_time(SPAN):
+        # Both gains count from the recorded time, and not from its simulation.
+        time = time._replace(baseline_ns=before_ns)
         choices.append(
             predicted_choice(
                 f"Predicted: {opening.subtitles[0]}", time, result.requires, result.samples_factor
@@ -94,9 +97,9 @@ def document(result: Comparison) -> Document:
         figures=[
             Figure("Before", format_ns(before_ns), _subject(result)),
             Figure("After", format_ns(after_ns), _subject(result)),
-            Figure(f"Change{per}", f"{result.relative_change:+.1%}", noise),
+            Figure(f"Change{per}", _percent(result.relative_change), noise),
         ],
-        charts=partial(_charts, result),
+        charts=lambda: _charts(result, opening.timelines()),
         stated_ns={"recorded": before_ns, "after": after_ns}
         | ({"predicted": time.predicted_ns} if time else {}),
     )
@@ -236,10 +239,12 @@ def _kernel_counts(result: Comparison) -> str:
     return f"Kernels: {', '.join(parts)}." if parts else ""
 
 
-def _charts(result: Comparison) -> list[Chart]:
+def _charts(result: Comparison, timelines: list[Shown]) -> list[Chart]:
     differences = partial(charts.bars, caption="After minus before.", are_differences=True)
+    sides = zip(("before", "after"), result.step_summaries, timelines, strict=False)
+    runs = [charts.StepRun(name, steps, shown.timeline) for name, steps, shown in sides if steps]
     return [
-        *charts.step_times(dict(zip(("before", "after"), result.step_summaries, strict=False))),
+        *charts.step_times(runs),
         *differences(
             "Where the difference lies", _gpu_times(result)["name", "difference_ns"].rows()
         ),

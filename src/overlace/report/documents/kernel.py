@@ -8,9 +8,9 @@ import polars as pl
 from overlace.costs.ptx.signatures import instance_of
 from overlace.kernel_tuning.remedies import NAMES
 from overlace.kernel_tuning.result import KernelReport
+from overlace.report.chart import Chart
 from overlace.report.document import (
     Block,
-    Chart,
     Column,
     Document,
     Facts,
@@ -243,7 +243,7 @@ def _figures(top: Row) -> Iterator[Figure]:
 
 def _charts(result: KernelReport, kernels: pl.DataFrame) -> list[Chart]:
     top = kernels.row(0, named=True)
-    points = kernels.select("flops_per_s", "bytes_per_s", weight="sum_ns", name="label")
+    points = kernels.select("flops_per_s", "bytes_per_s", time_ns="sum_ns", name="label")
     peaks = {name: peak for name, peak in result.peak_flops.items() if peak}
     times = "measured" if top["measured_ns"] and not result.what_if else "predicted"
     if top["throughputs"] and top["measured_ns"]:

@@ -4,7 +4,9 @@ import polars as pl
 
 from overlace.analysis.categories import UNFUSED
 from overlace.job.results import Analysis
+from overlace.report.chart import Chart
 from overlace.report.document import Table, View
+from overlace.report.html import charts
 from overlace.trace.frameworks.kernel_labels import distinct_labels
 from overlace.trace.frameworks.kernel_traits import Role, traits_of
 from overlace.trace.frameworks.names import kernel_label
@@ -59,6 +61,14 @@ def category_table(result: Analysis, caption: str) -> Table:
         caption,
         views=View.DETAILED,
     )
+
+
+def category_chart(result: Analysis) -> list[Chart]:
+    rows = _categories(result)["name", result.scope.time_column].drop_nulls().rows()
+    if len(rows) < 2 or hides_its_kernels(result):
+        return []
+    caption = f"By category, in the {result.scope.noun}."
+    return charts.bars("Kernel time", rows, caption, whole_ns=sum(ns for _, ns in rows))
 
 
 def kernel_rows(result: Analysis) -> pl.DataFrame:

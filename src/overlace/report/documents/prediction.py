@@ -57,7 +57,7 @@ def document(result: Prediction) -> Document:
         heading,
         blocks=list(_blocks(result, times)),
         figures=list(_figures(result, times)),
-        charts=lambda: charts.scaling_curve(result.scaling),
+        charts=lambda: charts.scaling_curve(result.scaling, main),
         timelines=timelines,
         stated_ns={"recorded": main.baseline_ns, "predicted": main.predicted_ns},
         baseline_ns=main.baseline_ns,

@@ -6,9 +6,9 @@ from functools import partial
 
 import polars as pl
 
+from overlace.report.chart import Chart
 from overlace.report.document import (
     Block,
-    Chart,
     Choice,
     Choices,
     Document,
@@ -25,7 +25,7 @@ from overlace.report.document import (
 from overlace.report.html import charts
 from overlace.report.words import with_interval
 from overlace.scheduling.result import Schedule
-from overlace.units import counted, format_joules, format_ns
+from overlace.units import SECOND, counted, format_joules, format_ns
 
 _LISTED = 12
 _FRONT_COLUMNS = {
@@ -38,14 +38,15 @@ _FRONT_COLUMNS = {
 
 def document(result: Schedule) -> Document:
     figures = [
-        Figure(name, format_ns(time_ns), format_joules(energy_j))
-        for name, (time_ns, energy_j) in _orders(result).items()
+        _figure(name, *figures, result.objective) for name, figures in _orders(result).items()
     ]
-    figures.append(Figure("Lower bound", format_ns(result.lower_bound_ns), result.bound_by))
+    figures.append(Figure("Lower bound on time", format_ns(result.lower_bound_ns), result.bound_by))
     if result.orders_compared > 1:
         figures.append(Figure("Percentile", f"{result.percentile:g}", "100 is best"))
     if result.run:
-        figures.append(Figure("Measured", format_ns(result.run.measured_ns), result.run.device))
+        figures.append(
+            Figure("Measured time", format_ns(result.run.measured_ns), result.run.device)
+        )
     return Document(
         command="schedule",
         title=result.source,
@@ -67,6 +68,17 @@ def _orders(result: Schedule) -> dict[str, tuple[int, float | None]]:
     }
 
 
+def _figure(name: str, time_ns: int, energy_j: float | None, objective: str) -> Figure:
+    """It leads with the objective."""
+    time, energy = format_ns(time_ns), format_joules(energy_j)
+    if energy_j is None or objective == "time":
+        return Figure(f"{name}: time", time, "" if energy_j is None else energy)
+    if objective == "energy":
+        return Figure(f"{name}: energy", energy, f"in {time}")
+    product = f"{energy_j * time_ns / SECOND:.3g} J s"
+    return Figure(f"{name}: energy x time", product, f"{energy} in {time}")
+
+
 def _blocks(result: Schedule) -> Iterator[Block]:
     times_ns = result.predicted_ns, result.low_ns, result.high_ns
     clocks = (
@@ -78,17 +90,21 @@ def _blocks(result: Schedule) -> Iterator[Block]:
         Paragraph(f"{', '.join(launched.kernels)}. {launched.why}", f"Round {number}")
         for number, launched in enumerate(result.rounds, 1)
     ]
+    interval = outcome = with_interval(*times_ns)
+    if result.objective != "time":
+        outcome = f"{format_joules(result.energy_j)} in {interval}"
     plan = Choice(
         title=f"The plan, on {counted(len(set(result.streams)), 'stream')}",
         scene="plan",
         before_ns=result.given_ns,
         times_ns=times_ns,
-        outcome=with_interval(*times_ns),
+        outcome=outcome,
+        is_for_time=result.objective == "time",
         details=[*clocks, *rounds[:_LISTED]],
     )
     yield Paragraph(result.verdict, style="verdict")
     yield Choices("Plan", [plan], views=View.PAGE)
-    yield _times_table(result, plan.outcome)
+    yield _times_table(result, interval)
     if result.orders_compared > 1:
         orders = counted(result.orders_compared, "launch order")
         among = f"all {orders}" if result.compared_all_orders else f"a sample of {orders}"
@@ -159,4 +175,5 @@ def _charts(result: Schedule) -> list[Chart]:
         for name, (time_ns, energy_j) in _orders(result).items()
         if energy_j is not None
     }
-    return charts.energy_front(pl.DataFrame(result.front), marked) if marked else []
+    front = [(one.clock, one.predicted_ns, one.energy_j) for one in result.front]
+    return charts.energy_front(front, marked) if marked else []

@@ -1,12 +1,14 @@
-"""The page's charts, as Plotly's plain data."""
+"""The page's charts, as marks on axes."""
 
-import html
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from overlace.advice.forecast import PredictedTime
 from overlace.advice.ranking import Advice
 from overlace.advice.scaling import GOOD_EFFICIENCY, Scaling
 from overlace.analysis.breakdown import exposed_parts
@@ -14,356 +16,351 @@ from overlace.analysis.memory import Memory
 from overlace.analysis.step_summary import StepSummary
 from overlace.changes.spelling import known_changes
 from overlace.program.scope import Scope
-from overlace.report.document import Chart
-from overlace.report.terminal import printable
+from overlace.program.timeline import Timeline
+from overlace.report.chart import (
+    Axis,
+    Box,
+    Chart,
+    Line,
+    Point,
+    Series,
+    Shape,
+    Strip,
+    linear_axis,
+    log_axis,
+    thinned,
+)
 from overlace.report.words import shortened
-from overlace.units import counted, format_joules, format_ns, format_ratio
+from overlace.units import (
+    counted,
+    format_bytes,
+    format_flops,
+    format_joules,
+    format_ns,
+    format_ratio,
+    format_share,
+)
 
-_MOST_POINTS = 5000
+_MOST_DOTS = 200
+_MOST_GPUS = 8
 _MOST_BARS = 8
-_LONGEST_LABEL = 34
+_MOST_CELLS = 64
+_LONGEST_NAME = 160
+_LARGE_PX = 13
+_HEADROOM = 1.06
+_FAINT = 0.1  # Of the longest time. Ranks that differ by less do not get the full colour.
+_COLOURS = ("kernel", "copy", "communication", "host", "host_late")
+_SHAPES: tuple[Shape, ...] = ("dot", "square", "diamond", "triangle", "ring")
+_LINES: tuple[Line, ...] = ("solid", "dashed", "dotted", "dash-dotted")
+_LEFT_OUT_SHAPES: dict[str, Shape] = {
+    "warm-up": "ring",
+    "lacks kernels": "square",
+    "first step": "diamond",
+}
+_GPU_PARTS = {
+    "compute": ("kernels", "kernel"),
+    "copy": ("exposed copies", "copy"),
+    "communication": ("exposed communication", "communication"),
+    "idle": ("idle", "queued_gap"),
+}
 
 
-def _text(name: str, longest: int = 120) -> str:
-    """Plotly reads some HTML, and its own %{...}, in labels."""
-    return html.escape(printable(shortened(name, longest)), quote=False).replace("%", "&#37;")
+class StepRun(NamedTuple):
+    name: str  # Empty where the chart has one run.
+    steps: StepSummary
+    timeline: Timeline
+
+    @property
+    def left_out(self) -> dict[int, str]:
+        """Why the typical time does not count a step, by its index."""
+        table = self.timeline.program.steps
+        processes, counts = np.unique(table.process, return_counts=True)
+        own = table.process == processes[counts.argmax()]
+        why = np.where(table.is_steady[own], "first step", "warm-up").tolist()
+        is_timed, lost = table.is_timed[own], set(self.steps.lost)
+        return {
+            k: "lacks kernels" if k in lost else why[k]
+            for k in self.steps.indices
+            if not is_timed[k]
+        }
 
 
-def _unit(longest_ns: float) -> tuple[str, float]:
-    return next(
-        unit
-        for unit in (("s", 1e9), ("ms", 1e6), ("µs", 1e3), ("ns", 1.0))
-        if longest_ns >= unit[1] or unit[1] == 1
-    )
-
-
-def _axes(x: str, y: str, **more: Any) -> dict[str, Any]:
-    axes = {"xaxis": {"title": {"text": x}}, "yaxis": {"title": {"text": y}}}
-    return {name: axes.get(name, {}) | more.pop(name, {}) for name in axes} | more
-
-
-def _log_axis(values: Sequence[float]) -> dict[str, Any]:
-    """Plotly's own ticks on a short axis are bare digits between the powers of ten."""
-    low, high = np.log10([min(values), max(values)])
-    steps = (1,) if high - low > 2.5 else (1, 2, 5)
-    ticks = [step * 10.0**power for power in range(int(low) - 1, int(high) + 2) for step in steps]
-    return {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:,g}" for tick in ticks]}
-
-
-def _padded(values: Sequence[float]) -> dict[str, Any]:
-    """Around points that coincide, Plotly's own range is one unit each way, whatever their size."""
-    margin = max(0.08 * (max(values) - min(values)), 0.02 * max(values))
-    return {"range": [max(min(values) - margin, 0), max(values) + margin]}
-
-
-def step_times(runs: Mapping[str, StepSummary | None]) -> list[Chart]:
-    known = {name: steps for name, steps in runs.items() if steps and len(steps.times_ns) > 1}
-    if not known:
+def step_times(runs: Sequence[StepRun]) -> list[Chart]:
+    runs = [run for run in runs if len(run.steps.times_ns) > 1]
+    if not runs:
         return []
+    first = runs[0].steps
+    noun, indices = first.scope.noun, [k for run in runs for k in run.steps.indices]
     # A warm-up step can be a hundred times as long, and would flatten the others.
-    top_ns = max(min(max(s.times_ns), 3 * s.p90_ns) for s in known.values())
-    unit, unit_ns = _unit(top_ns)
-    data: list[dict[str, Any]] = []
-    for (name, steps), colour, dash in zip(
-        known.items(), ("@kernel", "@copy"), ("solid", "dash"), strict=False
-    ):
-        places = range(0, len(steps.times_ns), len(steps.times_ns) // _MOST_POINTS + 1)
-        times_ns = [steps.times_ns[k] for k in places]
-        symbols = [
-            "triangle-up" if t > top_ns else "circle-open" if k < steps.warmup_count else "circle"
-            for k, t in zip(places, times_ns, strict=True)
-        ]
-        data.append(
-            {
-                "name": name,
-                "x": [steps.indices[k] for k in places],
-                "y": [min(time_ns, top_ns) / unit_ns for time_ns in times_ns],
-                "text": list(map(format_ns, times_ns)),
-                "mode": "lines+markers" if len(times_ns) <= 200 else "lines",
-                "line": {"color": colour, "dash": dash},
-                "marker": {"symbol": symbols, "size": 7},
-                "hovertemplate": "step@%{x}: %{text}<extra></extra>",
-            }
-        )
-    layout = _axes(
-        "step",
-        unit,
-        xaxis={"dtick": 1} if max(len(s.times_ns) for s in known.values()) < 9 else {},
-        yaxis={"range": [0, 1.08 * top_ns / unit_ns]},
-        showlegend=len(data) > 1,
-    )
-    drawn = {symbol for line in data for symbol in line["marker"]["symbol"]}
-    meanings = {
-        "circle-open": "Open circles are warm-up.",
-        "triangle-up": "A triangle lies off the scale.",
-    }
-    caption = " ".join(meaning for symbol, meaning in meanings.items() if symbol in drawn)
-    return [Chart("Step times", caption, data, layout)]
+    top_ns = _HEADROOM * max(min(max(run.steps.times_ns), 3 * run.steps.p90_ns) for run in runs)
+    x = linear_axis(noun, min(indices) - 0.4, max(indices) + 0.4, "{:,.0f}".format, least_step=1)
+    series = [
+        one
+        for run, colour, line in zip(runs, _COLOURS, _LINES, strict=False)
+        for one in _step_series(run, colour, line, x, top_ns)
+    ]
+    captions = [f'These are the "{first.kinds[0].name}" {noun}s.'] if len(first.kinds) > 1 else []
+    if not runs[0].name:
+        typical = "mean" if first.is_uneven else "median"
+        level = [Point(end, first.typical_ns) for end in (x.low, x.high)]
+        name = f"{typical}, {format_ns(first.typical_ns)}"
+        series.insert(0, Series(name, "muted", level, "", "dotted"))
+        if left_out := runs[0].left_out:
+            captions.append(f"Open marks are left out of the {typical}.")
+        if "first step" in left_out.values():
+            captions.append(f"No {noun} ends before the first to time it from.")
+    return [
+        Chart("Step times", " ".join(captions), x, linear_axis("", 0, top_ns, format_ns), series)
+    ]
+
+
+def _step_series(run: StepRun, colour: str, line: Line, x: Axis, top_ns: float) -> list[Series]:
+    """The line of the steps that count, and a series for each reason to mark a step."""
+    groups: dict[str, list[Point]] = {"": []}
+    whose, steps, left_out = f"{run.name}, " if run.name else "", run.steps, run.left_out
+    for index, time_ns in zip(steps.indices, steps.times_ns, strict=True):
+        why = left_out.get(index, "")
+        text = f"{whose}step@{index}: {format_ns(time_ns)}{f' ({why})' if why else ''}"
+        point = Point(index, time_ns, text, 10 if why else 7)
+        groups.setdefault(why, []).append(point)
+        if time_ns > top_ns:
+            groups.setdefault("off the scale", []).append(Point(index, time_ns))
+    counted_points = groups.pop("")
+    shape: Shape = "dot" if len(counted_points) <= _MOST_DOTS / 2 else ""
+    return [
+        Series(run.name, colour, thinned(counted_points, x), shape, line),
+        *(
+            Series(whose + why, colour, thinned(p, x), _LEFT_OUT_SHAPES.get(why, "triangle"))
+            for why, p in groups.items()
+        ),
+    ]
 
 
 def breakdown(devices: pl.DataFrame, scope: Scope, lead_rank: int | None) -> list[Chart]:
     """Of many GPUs, those of the verdict's rank are always shown."""
     rows = devices.drop_nulls(scope.column("idle_ns"))
-    rows = rows.sort(pl.col("rank").ne_missing(lead_rank), maintain_order=True).head(_MOST_BARS)
-    rows = rows.sort("rank", "index")
+    rows = rows.sort(pl.col("rank").ne_missing(lead_rank), maintain_order=True).head(_MOST_GPUS)
     if not rows["span_ns"].sum():
         return []
-    exposed = pl.DataFrame([exposed_parts(row, scope) for row in rows.to_dicts()])
-    parts = {
-        ("kernels", "@kernel", ""): exposed["compute"],
-        ("exposed copies", "@copy", "/"): exposed["copy"],
-        ("exposed communication", "@communication", "."): exposed["communication"],
-        ("idle", "@queued_gap", ""): exposed["idle"],
-    }
-    unit, unit_ns = _unit(max(sum(row) for row in zip(*parts.values(), strict=True)))
-    has_ranks = devices["rank"].n_unique() > 1
-    labels = [
-        f"rank {rank}, GPU {index}" if has_ranks else f"GPU {index}"
-        for rank, index in rows["rank", "index"].rows()
-    ]
-    data = [
-        {
-            "type": "bar",
-            "orientation": "h",
-            "name": name,
-            "y": labels,
-            "x": (times_ns / unit_ns).to_list(),
-            "hovertext": list(map(format_ns, times_ns)),
-            "hoverinfo": "name+text",
-            "width": 0.6 if rows.height > 2 else 0.35,
-            "marker": {"color": colour, "pattern": {"shape": pattern, "fillmode": "overlay"}},
-        }
-        for (name, colour, pattern), times_ns in parts.items()
-        if times_ns.sum()
-    ]
-    layout = _axes(unit, "", yaxis={"autorange": "reversed"}, barmode="stack", showlegend=True)
+    has_ranks, strips = devices["rank"].n_unique() > 1, []
+    for row in rows.sort("rank", "index").to_dicts():
+        label = f"rank {row['rank']}, " * has_ranks + f"GPU {row['index']}"
+        exposed = exposed_parts(row, scope)
+        times_ns = [exposed[part] for part in _GPU_PARTS]
+        boxes = [
+            Box(end - ns, end, colour, f"{label}, {name}: {_with_share(ns, sum(times_ns))}", name)
+            for (name, colour), ns, end in zip(
+                _GPU_PARTS.values(), times_ns, accumulate(times_ns), strict=True
+            )
+            if ns
+        ]
+        strips.append(Strip(label, f"{format_share(exposed['idle'], sum(times_ns))} idle", boxes))
+    longest_ns = max((box.end for strip in strips for box in strip.boxes), default=0)
     caption = f"In the {scope.noun}. Exposed time is what no kernel overlaps."
-    if devices.height > _MOST_BARS:
-        caption += f" These are {_MOST_BARS} of {devices.height:,} GPUs."
-    return [Chart("GPU time", caption, data, layout)]
+    if devices.height > _MOST_GPUS:
+        caption += f" These are {_MOST_GPUS} of {devices.height:,} GPUs."
+    return [Chart("GPU time", caption, linear_axis("", 0, longest_ns, format_ns), strips=strips)]
+
+
+def _with_share(time_ns: int, whole_ns: int) -> str:
+    return f"{format_ns(time_ns)} ({format_share(time_ns, whole_ns)})"
 
 
 def memory_curve(memory: Memory | None) -> list[Chart]:
     if memory is None or len(memory.curve) < 2:
         return []
-    times_ns, totals_bytes = zip(*memory.curve, strict=True)
-    unit, unit_ns = _unit(times_ns[-1])
-    line = {
-        "x": [time_ns / unit_ns for time_ns in times_ns],
-        "y": list(totals_bytes),
-        "mode": "lines",
-        "fill": "tozeroy",
-        "line": {"color": "@kernel", "shape": "hv", "width": 1},
-        "hovertemplate": "%{y:.3s}B<extra></extra>",
-    }
-    up = {"tickformat": ".3~s", "ticksuffix": "B", "rangemode": "tozero"}
+    x = linear_axis("since the first memory event", 0, memory.curve[-1][0], format_ns)
+    points = [Point(t, size, f"{format_bytes(size)} at {format_ns(t)}") for t, size in memory.curve]
+    peak = max(points, key=lambda point: point.y)._replace(size_px=10)
+    series = [
+        Series("", "kernel", thinned(points, x), "", "steps"),
+        Series(f"peak, {peak.text}", "host_late", [peak]),
+    ]
+    top_bytes = peak.y
+    if memory.capacity_bytes and memory.share > 0.5:  # Else it would flatten the curve.
+        level = [Point(end, memory.capacity_bytes) for end in (x.low, x.high)]
+        series.append(Series("capacity", "muted", level, "", "dotted"))
+        top_bytes = max(top_bytes, memory.capacity_bytes)
+    y = linear_axis("", 0, _HEADROOM * top_bytes, format_bytes, least_step=1)
     caption = f"On rank {memory.rank}, GPU {memory.gpu}, the peak is {memory.peak_words}."
-    return [Chart("GPU memory", caption, [line], _axes(unit, "allocated", yaxis=up))]
+    return [Chart("GPU memory", caption, x, y, series)]
 
 
-def gain_curves(advice_list: Sequence[Advice], before_ns: int) -> list[Chart]:
-    charts = []
-    for advice in (advice for advice in advice_list if len(advice.curve) > 1):
-        points = {
-            "x": [_text(point.change.partition("=")[2]) for point in advice.curve],
-            "y": [before_ns / max(p.unprofiled_ns, 1) for p in advice.curve],
-            "mode": "lines+markers",
-            "line": {"color": "@kernel"},
-            "marker": {"size": [13 if p.change == advice.change else 7 for p in advice.curve]},
-            "hovertemplate": "%{x}: %{y:.2f}x<extra></extra>",
-        }
-        usage = known_changes()[advice.change.partition("=")[0]].usage
-        across = usage.partition(",")[0]  # Without its example.
-        layout = _axes(
-            across, "times as fast", xaxis={"type": "category"}, yaxis={"rangemode": "tozero"}
-        )
-        caption = (
-            "The large point is advised: the smallest count that nearly reaches the best gain."
-        )
-        charts.append(Chart("Gain against streams", caption, [points], layout))
-    return charts
+def gain_curve(advice: Advice, before_ns: int) -> list[Chart]:
+    if len(advice.curve) < 2:
+        return []
+    points, ticks = [], []
+    for place, tried in enumerate(advice.curve):
+        gain = before_ns / max(tried.unprofiled_ns, 1)
+        point = Point(place, gain, f"{tried.change}: {format_ratio(gain)} as fast")
+        if tried.change == advice.change:
+            low, high = (max(advice.unprofiled_high_ns, 1), max(advice.unprofiled_low_ns, 1))
+            point = point._replace(size_px=_LARGE_PX, interval=(before_ns / low, before_ns / high))
+        points.append(point)
+        ticks.append((place, tried.change.partition("=")[2]))
+    usage = known_changes()[advice.change.partition("=")[0]].usage
+    across = usage.partition(",")[0]  # Without its example.
+    x = Axis(across, -0.4, len(points) - 0.6).with_ticks(
+        ticks, max(len(label) for _, label in ticks)
+    )
+    y = linear_axis("times as fast", 0, _top(points), "{:g}x".format)
+    caption = "The large point is advised: the smallest count that nearly reaches the best gain."
+    series = [Series("", "kernel", points, line="solid")]
+    return [Chart("Gain against streams", caption, x, y, series)]
 
 
-def scaling_curve(scaling: Scaling | None) -> list[Chart]:
+def _top(points: Sequence[Point]) -> float:
+    return _HEADROOM * max(max(point.y, *point.interval or [0]) for point in points)
+
+
+def scaling_curve(scaling: Scaling | None, time: PredictedTime) -> list[Chart]:
+    """`time` is the prediction, whose interval is drawn."""
     if scaling is None:
         return []
-    ranks = [point.ranks for point in scaling.curve]
-    predicted = {
-        "name": "predicted",
-        "x": ranks,
-        "y": [100 * point.efficiency for point in scaling.curve],
-        "text": [
-            f"{counted(point.ranks, 'rank')}: {format_ns(point.step_ns)}, "
-            f"{format_ratio(point.throughput_factor)} the samples a second"
-            for point in scaling.curve
-        ],
-        "mode": "lines+markers",
-        "line": {"color": "@kernel"},
-        "marker": {"size": [13 if count == scaling.ranks else 7 for count in ranks]},
-        "hovertemplate": "%{text}<extra></extra>",
+    points = {
+        one.ranks: Point(
+            one.ranks,
+            one.efficiency,
+            f"{counted(one.ranks, 'rank')}: {one.efficiency:.0%} efficiency, "
+            f"{format_ns(one.step_ns)}, {format_ratio(one.throughput_factor)} the samples a second",
+        )
+        for one in scaling.curve
     }
-    good = {
-        "x": [ranks[0], ranks[-1]],
-        "y": [100 * GOOD_EFFICIENCY] * 2,
-        "mode": "lines",
-        "line": {"color": "@muted", "dash": "dot", "width": 1.5},
-        "hoverinfo": "skip",
-    }
-    up = {"ticksuffix": "%", "rangemode": "tozero"}
-    layout = _axes("ranks", "efficiency", xaxis=_log_axis(ranks), yaxis=up, showlegend=False)
-    caption = (
-        "The large point is the prediction, and scaling ends at the dotted line. Beyond one node "
-        "the curve is modelled and unchecked."
-    )
-    return [Chart("Scaling", caption, [predicted, good], layout)]
+    asked = points[scaling.ranks]
+    low, high = (asked.y * time.predicted_ns / max(ns, 1) for ns in (time.high_ns, time.low_ns))
+    asked = asked._replace(size_px=_LARGE_PX, interval=(low, high))
+    x = Axis("ranks", min(points) / 1.2, max(points) * 1.2, is_log=True)
+    x = x.with_ticks((2**power, f"{2**power:,}") for power in range(max(points).bit_length()))
+    good = [Point(end, GOOD_EFFICIENCY) for end in (x.low, x.high)]
+    recorded = points[scaling.baseline_ranks]._replace(size_px=_LARGE_PX)
+    series = [
+        Series("", "kernel", list(points.values()), line="solid"),
+        Series(f"as recorded, {counted(recorded.x, 'rank')}", "muted", [recorded], "ring"),
+        Series(f"predicted, {counted(asked.x, 'rank')}", "host_late", [asked]),
+        Series(f"scaling ends at {GOOD_EFFICIENCY:.0%}", "muted", good, "", "dotted"),
+    ]
+    y = linear_axis("efficiency", 0, _top([*points.values(), asked, *good]), "{:.0%}".format)
+    return [Chart("Scaling", "Beyond one node the curve is modelled and unchecked.", x, y, series)]
 
 
 def roofline(
-    points: pl.DataFrame, bytes_per_s: float | None, peaks: Mapping[str, float], caption: str
+    rates: pl.DataFrame, bytes_per_s: float | None, peaks: Mapping[str, float], caption: str
 ) -> list[Chart]:
-    """`points` has name, flops_per_s, bytes_per_s, and a weight."""
-    points = points.filter(
-        pl.col("flops_per_s") > 0, pl.col("bytes_per_s") > 0, pl.col("flops_per_s").is_finite()
-    ).head(_MOST_POINTS)
-    if points.is_empty() or not bytes_per_s:
+    """`rates` has name, flops_per_s, bytes_per_s, and the time in all as time_ns."""
+    both = pl.col("flops_per_s", "bytes_per_s")
+    rates = rates.filter(pl.all_horizontal(both > 0, both.is_finite().name.suffix("_")))
+    if rates.is_empty() or not bytes_per_s:
         return []
-    intensity = (points["flops_per_s"] / points["bytes_per_s"]).to_numpy()
-    ridges = [peak / bytes_per_s for peak in peaks.values()]
-    low, high = min(*intensity, *ridges, np.inf) / 4, max(*intensity, *ridges, 0) * 4
-    data: list[dict[str, Any]] = [
-        {
-            "name": f"{name} peak",
-            "x": [low, peak / bytes_per_s, high],
-            "y": [low * bytes_per_s / 1e12, peak / 1e12, peak / 1e12],
-            "mode": "lines",
-            "line": {"color": "@muted", "dash": dash, "width": 1.5},
-            "hoverinfo": "name",
-        }
-        for (name, peak), dash in zip(
-            peaks.items(), ("solid", "dash", "dot", "dashdot"), strict=False
-        )
+    caption += " Larger points take more time in all."
+    if rates.height > _MOST_DOTS:
+        caption += f" These are the longest {_MOST_DOTS} of {rates.height:,}."
+    rates = rates.with_columns(pl.col("time_ns").fill_null(0))
+    rows = rates.sort("time_ns", descending=True, maintain_order=True).head(_MOST_DOTS).to_dicts()
+    names = [
+        f"{format_ns(row['time_ns'])}: {shortened(row['name'], _LONGEST_NAME)}" for row in rows
     ]
-    weight = points["weight"].to_numpy()
-    data.append(
-        {
-            "x": intensity.tolist(),
-            "y": (points["flops_per_s"] / 1e12).to_list(),
-            "text": list(map(_text, points["name"])),
-            "mode": "markers",
-            "showlegend": False,
-            "marker": {
-                "color": "@kernel",
-                "size": (7 + 13 * np.sqrt(weight / max(weight.max(), 1))).tolist(),
-            },
-            "hovertemplate": "%{text}<br>%{y:.3r} TFLOP/s at %{x:.3r} FLOP/B<extra></extra>",
-        }
-    )
-    across, up = (_log_axis([v for line in data for v in line[axis]]) for axis in "xy")
-    layout = _axes("FLOP for each byte", "TFLOP/s", xaxis=across, yaxis=up, showlegend=True)
-    return [Chart("Roofline", f"{caption} Larger points take more time.", data, layout)]
+    points = []
+    for name, row in zip(names, rows, strict=True):
+        rate, intensity = row["flops_per_s"], row["flops_per_s"] / row["bytes_per_s"]
+        text = f"{name}, {format_flops(rate)} at {_three_digits(intensity)} FLOP/B"
+        size_px = 7 + 10 * math.sqrt(row["time_ns"] / max(rows[0]["time_ns"], 1))
+        points.append(Point(intensity, rate, text, round(size_px)))
+    across = [point.x for point in points] + [peak / bytes_per_s for peak in peaks.values()]
+    x = log_axis("FLOP for each byte", min(across) / 3, max(across) * 3, _three_digits)
+    series = []
+    for (name, peak), line in zip((peaks or {"memory": math.inf}).items(), _LINES, strict=False):
+        corners = x.low, min(peak / bytes_per_s, x.high), x.high
+        roof = [Point(corner, min(corner * bytes_per_s, peak)) for corner in corners]
+        series.append(Series(f"{name} peak", "muted", roof, "", line))
+    up = [point.y for one in series for point in one.points] + [point.y for point in points]
+    series += [
+        Series(name, colour, [point], shape)
+        for name, point, colour, shape in zip(names, points, _COLOURS, _SHAPES, strict=False)
+    ]
+    if others := points[len(_COLOURS) :]:
+        series.append(Series("others", "queued_gap", sorted(others)))
+    y = log_axis("", min(up) / 2, max(up) * 2, format_flops)
+    return [Chart("Roofline", caption, x, y, series)]
 
 
-def energy_front(front: pl.DataFrame, marked: Mapping[str, tuple[int, float]]) -> list[Chart]:
-    unit, unit_ns = _unit(max(time_ns for time_ns, _ in marked.values()))
-    hover = "%{text}<extra></extra>"
-    data: list[dict[str, Any]] = (
-        [
-            {
-                "name": "best at each clock",
-                "x": (front["predicted_ns"] / unit_ns).to_list(),
-                "y": front["energy_j"].to_list(),
-                "text": [
-                    f"{_text(c)} MHz: {format_ns(t)}, {format_joules(j)}"
-                    for c, t, j in front["clock", "predicted_ns", "energy_j"].rows()
-                ],
-                "mode": "lines+markers",
-                "line": {"color": "@muted"},
-                "hovertemplate": hover,
-            }
-        ]
-        if front.height > 1
-        else []
-    )
-    styles = (("star", "@kernel"), ("square-open", "@copy"), ("diamond-open", "@communication"))
-    for (name, (time_ns, energy_j)), (symbol, colour) in zip(marked.items(), styles, strict=False):
+def _three_digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
+
+
+def energy_front(
+    front: Sequence[tuple[str, int, float]], marked: Mapping[str, tuple[int, float]]
+) -> list[Chart]:
+    """`front` has each clock, with its best time and energy."""
+
+    def point(name: str, time_ns: int, energy_j: float, size_px: float = 7) -> Point:
         text = f"{name}: {format_ns(time_ns)}, {format_joules(energy_j)}"
-        marker = {
-            "symbol": symbol,
-            "color": colour,
-            "size": 14,
-            "line": {"width": 2, "color": colour},
-        }
-        point = {"x": [time_ns / unit_ns], "y": [energy_j], "text": [text]}
-        data.append(
-            {"name": name, "mode": "markers", "marker": marker, "hovertemplate": hover} | point
-        )
-    across, up = (_padded([v for line in data for v in line[axis]]) for axis in "xy")
-    up |= {"tickformat": ".3~s", "ticksuffix": "J"}
-    layout = _axes(unit, "energy", xaxis=across, yaxis=up, showlegend=True)
-    return [Chart("Time against energy", "Modelled. Down and left is better.", data, layout)]
+        return Point(time_ns, energy_j, text, size_px)
+
+    best = sorted(point(f"{clock} MHz", time_ns, energy_j) for clock, time_ns, energy_j in front)
+    series = [Series("best at each clock", "muted", best, line="solid")] if len(best) > 1 else []
+    series += [
+        Series(name, colour, [point(name, *figures, 11 if shape == "dot" else 16)], shape)
+        for (name, figures), colour, shape in zip(marked.items(), _COLOURS, _SHAPES, strict=False)
+    ]
+    points = [point for one in series for point in one.points]
+    x = linear_axis("time", *_around([point.x for point in points]), format_ns)
+    y = linear_axis("energy", *_around([point.y for point in points]), format_joules)
+    return [Chart("Time against energy", "Modelled. Down and left is better.", x, y, series)]
+
+
+def _around(values: Sequence[float]) -> tuple[float, float]:
+    margin = max(0.08 * (max(values) - min(values)), 0.03 * max(values))
+    return max(min(values) - margin, 0), max(values) + margin
 
 
 def rank_heat_map(ranks: pl.DataFrame, titles: Mapping[str, str]) -> list[Chart]:
     """Each figure's excess over its minimum, so that an unusual rank stands out."""
-    figures = [name for name in titles if ranks[name].max()]
+    figures = {name: ranks[name] for name in titles if ranks[name].max()}
     if ranks.height < 2 or not figures:
         return []
-    shown = ranks.gather_every(ranks.height // _MOST_POINTS + 1)
-    excess = shown.select(pl.col(figures) - pl.col(figures).min())
-    unit, unit_ns = _unit(
-        excess.max_horizontal().to_numpy().max() if excess.max_horizontal().count() else 0
-    )
-    heat = {
-        "type": "heatmap",
-        "x": [str(rank) for rank in shown["rank"]],
-        "y": [titles[name] for name in figures],
-        "z": [(column / unit_ns).to_list() for column in excess],
-        "text": [["" if ns is None else format_ns(ns) for ns in shown[name]] for name in figures],
-        "colorscale": "Cividis",
-        "xgap": int(shown.height <= 32),
-        "ygap": 1,
-        "colorbar": {"title": {"text": unit}, "thickness": 10},
-        "hovertemplate": "rank %{x}, %{y}: %{text}<extra></extra>",
-    }
-    layout = _axes(
-        "rank",
-        "",
-        xaxis={"type": "category", "showgrid": False},
-        yaxis={"autorange": "reversed", "showgrid": False},
-    )
-    return [
-        Chart("Ranks", "Each rank's time above that of the rank with the least.", [heat], layout)
-    ]
+    excesses = {name: (column - column.min()).to_list() for name, column in figures.items()}
+    most_ns = max(ns or 1 for excess in excesses.values() for ns in excess)
+    most_ns = max(most_ns, _FAINT * max(max(column.drop_nulls()) for column in figures.values()))
+    width, numbers = math.ceil(ranks.height / _MOST_CELLS), ranks["rank"].to_list()
+    strips = []
+    for name, excess in excesses.items():
+        boxes = []
+        for start in range(0, len(excess), width):
+            end = min(start + width, len(excess))
+            if known := [(excess[k], k) for k in range(start, end) if excess[k] is not None]:
+                ns, k = max(known)
+                text = f"rank {numbers[k]}, {titles[name]}: {format_ns(figures[name][k])}"
+                boxes.append(Box(start, end, "host_late", text, strength=ns / most_ns))
+        least, most = figures[name].drop_nulls().sort()[[0, -1]]
+        spread = " to ".join(dict.fromkeys(map(format_ns, (least, most))))
+        strips.append(Strip(titles[name], spread, boxes))
+    x = Axis("rank", 0, ranks.height).with_ticks((k + 0.5, str(n)) for k, n in enumerate(numbers))
+    caption = "The stronger the colour, the more a rank takes above the rank with the least."
+    if width > 1:
+        caption += f" A cell shows the highest of {width} ranks."
+    return [Chart("Ranks", caption, x, strips=strips)]
 
 
 def bars(
-    title: str, rows: Sequence[tuple[str, int]], caption: str, *, are_differences: bool = False
+    title: str,
+    rows: Sequence[tuple[str, int]],
+    caption: str,
+    *,
+    are_differences: bool = False,
+    whole_ns: int = 0,
 ) -> list[Chart]:
-    """The ten largest times. If they are differences, slowdowns get another colour."""
-    rows = sorted((row for row in rows if row[1]), key=lambda row: -abs(row[1]))[:10]
+    """The largest times. If they are differences, slowdowns get a sign and another colour."""
+    rows = sorted((row for row in rows if row[1]), key=lambda row: -abs(row[1]))
     if not rows:
         return []
-    unit, unit_ns = _unit(abs(rows[0][1]))
-    drawn = {
-        "type": "bar",
-        "orientation": "h",
-        "y": list(range(len(rows))),
-        "x": [time_ns / unit_ns for _, time_ns in rows],
-        "hovertext": [f"{_text(name)}: {format_ns(time_ns)}" for name, time_ns in rows],
-        "hoverinfo": "text",
-        "width": 0.6,
-        "marker": {
-            "color": [
-                "@host_late" if time_ns > 0 and are_differences else "@kernel"
-                for _, time_ns in rows
-            ]
-        },
-    }
-    names = {
-        "tickvals": drawn["y"],
-        "ticktext": [_text(n, _LONGEST_LABEL) for n, _ in rows],
-        "range": [max(len(rows), 4) - 0.5, -0.5],
-        "showgrid": False,
-        "zeroline": False,
-    }
-    return [Chart(title, caption, [drawn], _axes(unit, "", yaxis=names))]
+    if len(rows) > _MOST_BARS:
+        caption += f" These are the largest {_MOST_BARS} of {len(rows):,}."
+    strips = []
+    for name, ns in rows[:_MOST_BARS]:
+        sign, colour = ("+", "host_late") if are_differences and ns > 0 else ("", "kernel")
+        label = shortened(name, _LONGEST_NAME)
+        figure = _with_share(ns, whole_ns) if whole_ns else sign + format_ns(ns)
+        box = Box(min(ns, 0), max(ns, 0), colour, f"{label}: {figure}")
+        strips.append(Strip(label, figure, [box]))
+    ends = [0, *(ns for _, ns in rows[:_MOST_BARS])]
+    return [Chart(title, caption, Axis("", min(ends), max(ends)), strips=strips)]

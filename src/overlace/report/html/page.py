@@ -3,7 +3,7 @@
 import html
 import os
 from functools import cache
-from importlib.metadata import distribution, version
+from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,7 +54,7 @@ class Page:
         self.paragraphs: list[Paragraph] = []
         self.tables: list[_SortableTable] = []
         # Each kind of block has its own part of the page.
-        for block in document.blocks_in(View.PAGE):
+        for block in [*document.page_tables(), *document.blocks_in(View.PAGE)]:
             match block:
                 case Paragraph(style="verdict" | "strong" | "failure"):
                     self.verdict = f"{self.verdict} {block.text}".strip()
@@ -76,15 +76,13 @@ class Page:
 
     @property
     def html(self) -> str:
-        charts = [{"data": chart.data, "layout": chart.layout} for chart in self.charts]
-        scripts = [_asset(name) for name in ("drawing.js", "timeline.js", "page.js")]
+        scripts = map(_asset, ("drawing.js", "timeline.js", "page.js", "charts.js"))
         return _template().render(
             page=self,
-            data={"scenes": self.scenes, "charts": charts},
+            data={"scenes": self.scenes},
             version=version("overlace"),
             style=_asset("page.css"),
-            scripts=[*scripts, _asset("charts.js")] if charts else scripts,
-            plotly=_plotly() if charts else None,
+            scripts=scripts,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -120,15 +118,9 @@ def _asset(name: str) -> str:
 
 
 @cache
-def _plotly() -> str:
-    """Its Python half takes a second to import, and is not needed."""
-    bundle = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-    return Path(str(bundle)).read_text("utf-8")
-
-
-@cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -136,4 +128,4 @@ def _template() -> jinja2.Template:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    return environment.from_string(_asset("page.html.j2"))
+    return environment.get_template("page.html.j2")
