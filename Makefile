@@ -1,5 +1,5 @@
 PYTHON ?= python3
-TRACE ?= examples/synthetic_training.json.gz
+TRACE ?= examples/synthetic_finetuning.json.gz
 BIN := .venv/bin
 
 ifeq ($(shell command -v uv),)

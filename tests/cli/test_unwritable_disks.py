@@ -15,6 +15,7 @@ from overlace.files import cache_folder, private_folder
 from overlace.irregular import tuning
 from overlace.irregular.model import default_model
 from overlace.recording.compiling import built_collector
+from overlace.simulator import machine_code
 
 KERNEL = """
 from overlace.trace.compile_cache import cached_njit
@@ -52,6 +53,18 @@ def test_a_damaged_cache_is_passed_over(unwritable_home, tmp_path):
     index.write_bytes(b"")
 
     assert compiled_in(tmp_path)(21) == 42
+
+
+def test_the_simulator_is_kept_in_the_first_writable_place_and_mended(tmp_path, monkeypatch):
+    builds = iter([b"first", b"second", b"third"])
+    monkeypatch.setattr(machine_code, "_build", lambda: next(builds))
+    (tmp_path / "install").touch()
+    places = unwritable, writable = [tmp_path / name / "code" for name in ("install", "cache")]
+
+    assert [machine_code.object_file(places) for _ in range(2)] == [b"first", b"first"]
+    writable.write_bytes(writable.read_bytes()[:-1])
+    assert [machine_code.object_file(places) for _ in range(2)] == [b"second", b"second"]
+    assert machine_code.object_file([unwritable]) == b"third"
 
 
 def test_a_collector_is_built_where_no_other_user_can_write(unwritable_home):

@@ -1,22 +1,13 @@
-"""The event loop: the one function that is compiled for Python to call, and cached."""
-
-import hashlib
-import logging
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
-
-from numba.core import event
+"""The event loop."""
 
 from overlace.simulator import collectives, copies, layout, slices, sms
 from overlace.simulator.actors import break_a_cycle, make_runnable
-from overlace.simulator.compiling import OPTIONS, compiled
+from overlace.simulator.compiling import compiled
 from overlace.simulator.host import advance_thread
 from overlace.simulator.layout import NONE, World
 from overlace.simulator.queues import takes_a_queue
 from overlace.simulator.streams import advance_stream, finish, run_alone
 from overlace.simulator.timers import cancel_timer
-from overlace.trace.compile_cache import cached_njit
 
 
 @compiled
@@ -59,47 +50,22 @@ def _on_next_timer(w: World) -> None:
         slices.plan_switch(w, gpu, time_ns)
 
 
-def _compile(source_hash: int) -> Callable[[World], int]:
-    def run(w: World) -> int:
-        state = w.states[0]
-        for actor in range(len(w.actors)):
-            make_runnable(state, w.actors, actor)
-        while True:
-            if state.runnable != NONE:
-                index = state.runnable
-                state.runnable = w.actors[index].next
-                if index < state.thread_count:
-                    advance_thread(state, w.actors, index, w.ops, w.calls, w.waits, w.matches)
-                else:
-                    advance_stream(w, index)
-            elif state.timer_count:
-                _on_next_timer(w)
-            elif not collectives.break_a_match(w) and not break_a_cycle(
-                state, w.actors, w.ops, w.calls, w.matches
-            ):
-                # numba's cache ignores changes to callees in other files, but not to closures.
-                return source_hash
-
-    return cached_njit(run, nogil=True, **OPTIONS)
-
-
-def _source_hash() -> int:
-    texts = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    sources = b"".join(text for text in texts if b"compiled" in text)
-    return int.from_bytes(hashlib.sha256(sources).digest()[:7])
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"] is run:
-            logging.getLogger("overlace").warning(
-                "Compiling the simulator. This takes about 20 seconds. "
-                "Later runs reuse it where it can be cached."
-            )
-
-    def on_end(self, ended: Any) -> None:
-        """numba requires this method."""
-
-
-run = _compile(_source_hash())
-event.register("numba:compile", _Announcer())
+@compiled
+def run(w: World) -> None:
+    state = w.states[0]
+    for actor in range(len(w.actors)):
+        make_runnable(state, w.actors, actor)
+    while True:
+        if state.runnable != NONE:
+            index = state.runnable
+            state.runnable = w.actors[index].next
+            if index < state.thread_count:
+                advance_thread(state, w.actors, index, w.ops, w.calls, w.waits, w.matches)
+            else:
+                advance_stream(w, index)
+        elif state.timer_count:
+            _on_next_timer(w)
+        elif not collectives.break_a_match(w) and not break_a_cycle(
+            state, w.actors, w.ops, w.calls, w.matches
+        ):
+            return

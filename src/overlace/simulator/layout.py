@@ -1,6 +1,6 @@
 """The records that the compiled core reads and writes."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -82,26 +82,36 @@ STATE = _record(
 
 
 class World(NamedTuple):
-    """All that one simulation reads and writes. The core calls it `w`."""
+    """All that one simulation reads and writes, with each array's type and number of dimensions.
 
-    states: Records
-    actors: Records  # Threads, and then streams.
-    ops: Records
-    shapes: Records
-    calls: Records
-    edges: Any
-    waits: Any
-    matches: Records
-    gap_ns: Any
-    demands: Any  # By row and resource, each row scaled to a largest value of 1.
-    slots: Records
-    contexts: Records
-    gpus: Records
-    engines: Records
-    kernels: Any  # By context: the streams with a kernel there, in the order of dispatch.
-    copies: Any  # By GPU: the streams with a copy running there.
-    free: Any  # By context, resource (blocks, warps, registers, shared bytes) and SM.
-    held: Any  # By stream and SM: resident blocks.
-    room: Any  # By SM: scratch space.
-    timers: Records  # One for each stream, then each context, each link and each GPU's slice.
-    heap: Any
+    The core calls it `w`.
+    """
+
+    states: Annotated[Records, STATE, 1]
+    actors: Annotated[Records, ACTOR, 1]  # Threads, and then streams.
+    ops: Annotated[Records, OP, 1]
+    shapes: Annotated[Records, SHAPE, 1]
+    calls: Annotated[Records, CALL, 1]
+    edges: Annotated[Any, np.int64, 1]
+    waits: Annotated[Any, np.int64, 1]
+    matches: Annotated[Records, MATCH, 1]
+    gap_ns: Annotated[Any, np.int64, 3]
+    # By row and resource, each row scaled to a largest value of 1.
+    demands: Annotated[Any, np.float64, 2]
+    slots: Annotated[Records, SLOT, 1]
+    contexts: Annotated[Records, CONTEXT, 1]
+    gpus: Annotated[Records, GPU, 1]
+    engines: Annotated[Records, ENGINE, 2]
+    # By context: the streams with a kernel there, in the order of dispatch.
+    kernels: Annotated[Any, np.int64, 2]
+    copies: Annotated[Any, np.int64, 2]  # By GPU: the streams with a copy running there.
+    # By context, resource (blocks, warps, registers, shared bytes) and SM.
+    free: Annotated[Any, np.int64, 3]
+    held: Annotated[Any, np.int64, 2]  # By stream and SM: resident blocks.
+    room: Annotated[Any, np.int64, 1]  # By SM: scratch space.
+    # One for each stream, then each context, each link and each GPU's slice.
+    timers: Annotated[Records, TIMER, 1]
+    heap: Annotated[Any, np.int64, 1]
+
+
+ARRAYS = {name: hint.__metadata__ for name, hint in World.__annotations__.items()}

@@ -20,8 +20,8 @@ _TRIED_KERNELS = 2
 
 
 def run_packed(world: World) -> World:
-    # Importing numba takes half a second, which commands that never simulate should not pay.
-    from overlace.simulator.core import run
+    # LLVM takes 40 MiB, which commands that never simulate should not pay.
+    from overlace.simulator.machine_code import run
 
     run(world)
     return world
