@@ -93,10 +93,10 @@ def calibrate(
     share = overhead.host_share
     if not (unprofiled_program := _without_profiler_cost(program)):
         doubt = min(share + _launch_tracing_share(program), _MOST_DOUBT)
-        return Forecaster(program, error, doubt), replay
+        return Forecaster(program, error, doubt, replayed=simulated), replay
     doubt = _ESTIMATE_ERROR * share / (1 - share) + _launch_tracing_share(unprofiled_program)
     unprofiled = Forecaster(unprofiled_program, error, min(doubt, _MOST_DOUBT))
-    return Forecaster(program, error, 0.0, without_profiler=unprofiled), replay
+    return Forecaster(program, error, 0.0, without_profiler=unprofiled, replayed=simulated), replay
 
 
 def _poor_replay_note(replay: Replay) -> str | None:

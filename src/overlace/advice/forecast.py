@@ -82,6 +82,9 @@ class Forecaster:
     profiler_share: float  # How much of the host's work may be the profiler's.
     is_described: bool = False  # From a workload file: its streams never ran together.
     without_profiler: "Forecaster | None" = None  # Where the profiler's cost is estimated.
+    replayed: Timeline | None = (
+        None  # Saves simulating the baseline, if it is of this very program.
+    )
 
     @property
     def unprofiled(self) -> "Forecaster":
@@ -102,6 +105,8 @@ class Forecaster:
 
     @cached_property
     def baseline(self) -> Timeline:
+        if self.replayed and self.replayed.program is self.program:
+            return self.replayed
         return simulate(self.program)
 
     @cached_property
@@ -139,7 +144,8 @@ class Forecaster:
         return self._unexplained_shares[self.scope] < _MUCH_UNEXPLAINED
 
     def likely(self, changes: Sequence[Change]) -> Timeline:
-        return simulate(apply_all(self.program, changes)) if changes else self.baseline
+        changed = apply_all(self.program, changes)
+        return self.baseline if changed is self.program else simulate(changed)
 
     def likely_ns(self, changes: Sequence[Change], timeline: Timeline | None = None) -> Times:
         times_ns = (timeline or self.likely(changes)).times_ns

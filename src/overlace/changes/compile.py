@@ -11,6 +11,7 @@ from overlace.program.costing.strided_kernels import vectorised_share
 from overlace.program.edits import capture, compiled_host, fusion, host_work
 from overlace.program.edits.patterns import matching_ranges
 from overlace.program.model import Program
+from overlace.program.places import named_ranges
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     NONE,
@@ -113,7 +114,7 @@ class Compile(Change):
         return matching_ranges(program, self.pattern) if self.pattern else None
 
     def _eager(self, program: Program, ranges: Flags | None) -> Flags:
-        accumulating = host_work.ranges_named(program, ACCUMULATION_RANGE.search)
+        accumulating = named_ranges(program, ACCUMULATION_RANGE.search)
         stays = host_work.calls_in_ranges(program, accumulating)
         stays |= compiled_host.left_out(program, ranges)
         return fusion.fusable(program) & ~at(stays, program.ops.call, bool(self.pattern))

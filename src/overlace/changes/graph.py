@@ -10,6 +10,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import capture, host_waits, host_work
 from overlace.program.edits.patterns import matching_ranges, pattern_for
 from overlace.program.model import Program
+from overlace.program.places import named_ranges
 from overlace.program.tables import Engine, RangeKind
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, sum_by
@@ -219,7 +220,7 @@ def _is_compiled(program: Program) -> bool:
 
 def _has_graph_breaks(program: Program) -> bool:
     """The code after a break is a region of its own, which the region before it calls."""
-    is_region = host_work.ranges_named(program, REGION.match)
+    is_region = named_ranges(program, REGION.match)
     rows = np.flatnonzero(is_region)
     while len(rows) and not at(is_region, rows := program.ranges.parent[rows], False).any():
         rows = rows[rows != NONE]

@@ -8,6 +8,7 @@ from overlace.changes.base import Change, Explanation, Turn
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import fusion, host_work
 from overlace.program.model import Program
+from overlace.program.places import named_ranges
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, flags_at, min_by, starts_group
 from overlace.trace.frameworks.dialects import Dialect
@@ -102,7 +103,7 @@ def _updates(program: Program) -> Ints:
     ops = program.ops
     in_step = ops.phase == Phase.OPTIMIZER
     if _names(program):
-        steps = host_work.ranges_named(program, lambda name: has_fused_form(optimizer_of(name)))
+        steps = named_ranges(program, lambda name: has_fused_form(optimizer_of(name)))
         in_step = at(host_work.calls_in_ranges(program, steps), ops.call, False)
     in_step &= ops.is_kernel & ~ops.has_role(Role.FILL)
     is_elementwise = [traits_of(name).category == Category.ELEMENTWISE for name in program.op_names]

@@ -49,9 +49,9 @@ class Pad(Change):
         return None if _misaligned(program).any() else "no product is seen to miss the alignment"
 
     def apply(self, program: Program, scenario: Scenario) -> Program:
-        if self.obstacle(program):
+        if unknown_rates(program) or not (rows := _misaligned(program)).any():
             return program
-        ops, rows = program.ops, _misaligned(program)
+        ops = program.ops
         ratio = cost_ratio(with_stand_in_gpus(program), rows, edit=_aligned).under(scenario)
         ops = ops.updated(
             rows,
@@ -92,8 +92,10 @@ def _products(program: Program) -> Flags:
 def _misaligned(program: Program) -> Flags:
     """By its shapes, or else by the alignment in its kernel's name."""
     ops = program.ops
-    is_named = np.array([traits_of(name).alignment is not None for name in program.op_names])
-    rows = _products(program) & (ops.has_shapes | is_named[ops.name]) & ~ops.has_role(Role.PADDED)
+    rows = _products(program) & ~ops.has_role(Role.PADDED)
+    for name in np.unique(ops.name[rows & ~ops.has_shapes]):
+        if traits_of(program.op_names[name]).alignment is None:
+            rows &= ops.has_shapes | (ops.name != name)
     if rows.any():
         found = works_of(with_stand_in_gpus(program), rows)
         misses = [isinstance(w, Matmul) and w.alignment < _multiple(w) for w in found.works]

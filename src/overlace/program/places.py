@@ -1,6 +1,7 @@
 """Says where in the user's code a call was made, as exactly as the trace allows."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -21,8 +22,12 @@ _COPIES = {int(Kind.H2D): "for an upload", int(Kind.D2H): "for a download"}
 
 
 def named_ranges(program: Program, test: Callable[[str], object]) -> Flags:
-    passes = np.array([bool(test(name)) for name in program.range_names], dtype=np.bool_)
-    return passes[program.ranges.name]
+    return _passing(program.range_names, test)[program.ranges.name]
+
+
+@lru_cache(maxsize=32)  # Every change that advice tries asks the same few questions.
+def _passing(names: tuple[str, ...], test: Callable[[str], object]) -> Flags:
+    return np.array([bool(test(name)) for name in names], dtype=np.bool_)
 
 
 def called_operators(program: Program) -> Flags:

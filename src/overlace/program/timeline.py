@@ -1,6 +1,7 @@
 """When a program's operations and calls ran, in a recording or in a simulation."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -35,7 +36,7 @@ _HOST_BEHIND = 1.05
 _MOST_AT_ONCE = 128  # No GPU runs more kernels at once, so more pairs would tell nothing new.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Timeline:
     program: Program
     op_ready_ns: Ints  # When it waited for nothing but room on the device.
@@ -45,7 +46,7 @@ class Timeline:
     call_submit_ns: Ints
     call_end_ns: Ints
 
-    @property
+    @cached_property
     def extent_ns(self) -> tuple[int, int]:
         """A removed operation keeps its place, or the host's time beside it would count as gained."""
         ops = self.program.ops
@@ -209,25 +210,29 @@ class Timeline:
         end_ns = running_max(end_ns, steps.process)
         start_ns = np.roll(end_ns, 1)
         from_range = steps.is_lone | starts_group(steps.process)
-        start_ns[from_range] = np.maximum(host_start_ns, self._queued_until_ns())[from_range]
+        start_ns[from_range] = np.maximum(
+            host_start_ns[from_range], self._queued_until_ns(from_range)
+        )
         end_ns = np.where(steps.is_lone, np.maximum(end_ns, host_end_ns), end_ns)
         return np.minimum(start_ns, end_ns), end_ns
 
-    def _queued_until_ns(self) -> Ints:
-        """For each step, when the work ahead of its first operation was over."""
-        ops, count = self.program.ops, len(self.program.steps)
-        opens = starts_group(ops.stream, ops.step)
-        ahead_ns = np.where(starts_group(ops.stream), LONG_AGO, np.roll(self.op_end_ns, 1))
-        ahead_ns = np.where(ops.backlog_ns > 0, self.op_start_ns, ahead_ns)
-        first_start_ns = -max_by(ops.step[opens], -self.op_start_ns[opens], count)
-        leads = opens & (self.op_start_ns == np.r_[first_start_ns, LONG_AGO][ops.step])
-        if ops.backlog_ns.any():
+    def _queued_until_ns(self, among: Flags) -> Ints:
+        """For each of these steps, when the work ahead of its first operation was over."""
+        ops, count = self.program.ops, len(among)
+        rows = np.flatnonzero(np.append(among, False)[ops.step])
+        step, backlog_ns, start_ns = ops.step[rows], ops.backlog_ns[rows], self.op_start_ns[rows]
+        is_first = (rows == 0) | (ops.stream[rows - 1] != ops.stream[rows])
+        opens = is_first | (ops.step[rows - 1] != step)
+        ahead_ns = np.where(is_first, LONG_AGO, self.op_end_ns[rows - 1])
+        ahead_ns = np.where(backlog_ns > 0, start_ns, ahead_ns)
+        leads = opens & (start_ns == min_by(step[opens], start_ns[opens], count)[step])
+        if backlog_ns.any():
             # A step that barely runs before a stream's unrecorded backlog is over begins only then.
-            held = argmax_by(ops.step, ops.backlog_ns, count)
-            is_early = self.op_start_ns < at(at(self.op_start_ns, held), ops.step)
-            early_ns = sum_by(ops.step, is_early * (self.op_end_ns - self.op_start_ns), count)
-            leads[held[early_ns < _BARELY * at(ops.backlog_ns, held, 0)]] = True
-        return max_by(ops.step[leads], ahead_ns[leads], count)
+            held = argmax_by(step, backlog_ns, count)
+            is_early = start_ns < at(start_ns, held)[step]
+            early_ns = sum_by(step, is_early * (self.op_end_ns[rows] - start_ns), count)
+            leads[held[early_ns < _BARELY * at(backlog_ns, held, 0)]] = True
+        return max_by(step[leads], ahead_ns[leads], count)[among]
 
     @property
     def step_times_ns(self) -> Ints:
@@ -236,7 +241,7 @@ class Timeline:
         start_ns, end_ns = self.step_windows_ns()
         return end_ns - start_ns
 
-    @property
+    @cached_property
     def step_paces_ns(self) -> Ints:
         """Each step's time, where steps that run side by side share theirs evenly.
 
@@ -277,7 +282,7 @@ class Timeline:
         """The same timeline, whose figures for a step describe this kind alone."""
         return replace(self, program=replace(self.program, steps=self.program.steps.of_kind(kind)))
 
-    @property
+    @cached_property
     def times_ns(self) -> dict[Scope, int]:
         """The span and the step. Where there are several kinds, also each and their mean."""
         times_ns, steps = {SPAN: self.span_ns}, self.program.steps

@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from overlace.costs.kernels import sharing
 from overlace.lifting.latencies import launch_engine
-from overlace.program.costing.footprints import footprints
+from overlace.program.costing.footprints import kept_footprints
 from overlace.program.model import Program, Sharing
 from overlace.program.tables import engine_of
 from overlace.simulator import layout
-from overlace.trace.arrays import NONE, Ints, at, min_by
+from overlace.trace.arrays import NONE, Ints, filled, min_by
 from overlace.trace.tables import Kind
 from overlace.units import MS, US
 
@@ -17,6 +17,7 @@ _COPY_TURN_NS = 2 * MS
 _SLICE_NS = 2 * MS
 _SWITCH_NS = 50 * US
 _LINGER_NS = 10 * US  # A process keeps the GPU this long after its last kernel, for its next.
+_CACHED_ROWS = 2048  # Records are filled field by field, in blocks that fit the CPU's cache.
 
 Packed = NDArray[np.void]
 
@@ -48,7 +49,7 @@ def pack(program: Program) -> layout.World:
         calls=calls,
         edges=edges,
         waits=waits,
-        matches=_matches(ops, calls),
+        matches=_matches(program),
         gap_ns=program.latencies.gap_ns.copy(),
         demands=program.demands / np.maximum(program.demands.max(axis=1, keepdims=True), 1e-9),
         slots=slots,
@@ -73,12 +74,14 @@ def _bounds(group: Ints, count: int) -> tuple[Ints, Ints]:
 
 
 def _records(dtype: np.dtype[np.void], count: int, **columns: object) -> Packed:
-    """Filling columns and transposing once is several times faster than filling fields."""
-    assert dtype.names
-    table = np.zeros((len(dtype.names), count), np.int64)
-    for name, values in columns.items():
-        table[dtype.names.index(name)].view(dtype[name])[:] = values
-    return np.ascontiguousarray(table.T).view(dtype).reshape(count)
+    """Each column is an array, or one number for all rows. The other fields are 0."""
+    records = np.zeros(count, dtype)
+    for first in range(0, count, _CACHED_ROWS):
+        rows = slice(first, first + _CACHED_ROWS)
+        block = records[rows]
+        for name, values in columns.items():
+            block[name] = values[rows] if isinstance(values, np.ndarray | list) else values
+    return records
 
 
 def _ops(program: Program) -> tuple[Packed, Ints]:
@@ -116,7 +119,7 @@ def _shapes(program: Program, packed_ops: Packed) -> Packed:
     ops = program.ops
     if len(np.unique(program.streams.gpu)) == len(program.streams):
         return np.zeros(1, layout.SHAPE)
-    prints = footprints(program)
+    prints = kept_footprints(program)
     uses = packed_ops["uses"]
     uses[prints.is_known & (uses == layout.NOTHING) & (ops.alone_ns > 0)] = layout.SMS
     return _records(
@@ -201,9 +204,11 @@ def _calls(program: Program) -> tuple[Packed, Ints]:
     return packed, waits.op[np.argsort(key, kind="stable")]
 
 
-def _matches(ops: Packed, calls: Packed) -> Packed:
-    arrivals = np.r_[ops["match_id"], calls["arrives_at"]]
-    missing = np.bincount(arrivals[arrivals != NONE], minlength=calls["awaits"].max(initial=0) + 1)
+def _matches(program: Program) -> Packed:
+    ops, calls = program.ops, program.calls
+    of_ops = ops.match_id[(ops.match_id != NONE) & ~ops.is_removed]
+    arrivals = np.concatenate([of_ops, calls.arrives_at[calls.arrives_at != NONE]])
+    missing = np.bincount(arrivals, minlength=calls.awaits.max(initial=0) + 1)
     return _records(layout.MATCH, len(missing), missing=missing, waiter=NONE)
 
 
@@ -211,14 +216,16 @@ def queue_ops(program: Program) -> Ints:
     """For each call, the operation that must end before the launch queue has room for its work."""
     ops, depth = program.ops, program.latencies.queue_depth
     queued = np.flatnonzero(~ops.is_removed)
-    first = min_by(ops.call[queued], np.arange(len(queued)), len(program.calls), len(queued))
-    first[first == len(queued)] = NONE
-    ahead = at(queued, np.maximum(first - depth, NONE))
-    return np.where(at(ops.stream, ahead) == at(ops.stream, at(queued, first)), ahead, NONE)
+    call, stream = ops.call[queued], ops.stream[queued]
+    first = min_by(call, np.arange(len(queued)), len(program.calls), len(queued))
+    # By place in the queue. The last entry is for the calls that launch nothing.
+    ahead, rows = filled(len(queued) + 1), max(len(queued) - depth, 0)
+    ahead[depth:-1] = np.where(stream[depth:] == stream[:rows], queued[:rows], NONE)
+    return ahead[first]
 
 
 def _actors(program: Program) -> Packed:
-    threads = _bounds(program.calls.thread, len(program.threads))
-    streams = _bounds(program.ops.stream, len(program.streams))
-    row, row_end = np.concatenate([threads, streams], axis=1)
+    threads = np.searchsorted(program.calls.thread, np.arange(len(program.threads) + 1))
+    streams = np.searchsorted(program.ops.stream, np.arange(len(program.streams) + 1))
+    row, row_end = np.hstack([(threads[:-1], threads[1:]), (streams[:-1], streams[1:])])
     return _records(layout.ACTOR, len(row), row=row, row_end=row_end, last_op=NONE)

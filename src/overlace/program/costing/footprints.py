@@ -1,11 +1,14 @@
 """What each kernel's blocks take from an SM, and how many waves of them there are."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from overlace.costs.kernels import sharing
+from overlace.hardware.device import Device
 from overlace.hardware.occupancy import occupancy
+from overlace.program.caching import cached_by_columns
 from overlace.program.model import Program
 from overlace.trace.arrays import NONE, Columns, Flags, Floats, Ints, at
 from overlace.trace.tables import Kind
@@ -32,36 +35,63 @@ class Footprints(Columns):
 
 
 def footprints(program: Program) -> Footprints:
-    ops, gpu = program.ops, program.op_gpu
-    devices = [placed.device for placed in program.gpus]
-    columns = np.ones((5, len(ops)), dtype=np.int64)
-    has_shape = (ops.blocks > 0) & (ops.threads_per_block > 0)
+    return _footprints(*_inputs(program))
+
+
+def kept_footprints(program: Program) -> Footprints:
+    """For the simulator, which runs many programs with the same launches. They stay in memory."""
+    return _kept_footprints(*_inputs(program))
+
+
+def _inputs(program: Program) -> tuple[Any, ...]:
+    ops, devices = program.ops, tuple(placed.device for placed in program.gpus)
+    launch = ops.blocks, ops.threads_per_block, ops.registers, ops.shared_bytes, ops.sm_count
+    load = ops.saturates_early, ops.counts, program.demands
+    return devices, program.streams.gpu, ops.stream, *launch, *load
+
+
+def _footprints(
+    devices: tuple[Device, ...],
+    gpu_of_stream: Ints,
+    stream: Ints,
+    blocks: Ints,
+    threads_per_block: Ints,
+    registers_per_thread: Ints,
+    shared_bytes_per_block: Ints,
+    allowed_sms: Ints,
+    saturates_early: Flags,
+    counts: Ints,
+    demands: Floats,
+) -> Footprints:
+    gpu = gpu_of_stream[stream]
+    columns = np.ones((5, len(gpu)), dtype=np.int64)
+    has_shape = (blocks > 0) & (threads_per_block > 0)
     kinds = {limits: k for k, limits in enumerate(dict.fromkeys(d.limits for d in devices))}
     kind = np.array([kinds[device.limits] for device in devices])[gpu]
     for limits, number in kinds.items():
         rows = np.flatnonzero(has_shape & (kind == number))
         fit = occupancy(
             limits,
-            threads_per_block=ops.threads_per_block[rows],
-            registers_per_thread=np.maximum(ops.registers[rows], 0),
-            shared_bytes_per_block=np.maximum(ops.shared_bytes[rows], 0),
+            threads_per_block=threads_per_block[rows],
+            registers_per_thread=np.maximum(registers_per_thread[rows], 0),
+            shared_bytes_per_block=np.maximum(shared_bytes_per_block[rows], 0),
         )
         takes = fit.warps_per_block, fit.registers_per_block, fit.shared_bytes_per_block
         columns[:, rows] = fit.blocks_per_sm, fit.limiter, *takes
     per_sm, limiter, warps, registers, shared_bytes = columns
     all_sms = np.array([device.sm_count or 0 for device in devices])[gpu]
     is_known = has_shape & (per_sm > 0) & (all_sms > 0)
-    per_sm, blocks = np.maximum(per_sm, 1), np.maximum(ops.blocks, 1)
-    sm_count = np.maximum(np.where(ops.sm_count == NONE, all_sms, ops.sm_count), 1)
+    per_sm, blocks = np.maximum(per_sm, 1), np.maximum(blocks, 1)
+    sm_count = np.maximum(np.where(allowed_sms == NONE, all_sms, allowed_sms), 1)
 
     capacity = per_sm * sm_count
     warp_slots = np.array([device.limits.warps_per_sm for device in devices])[gpu]
     load = warps / (sm_count * warp_slots * sharing.SATURATING_SHARE)
-    load[ops.saturates_early] *= _EARLY_SATURATION
-    if len(program.demands):
-        busiest = at(program.demands.max(axis=1), ops.counts, 0.0)
+    load[saturates_early] *= _EARLY_SATURATION
+    if len(demands):
+        busiest = at(demands.max(axis=1), counts, 0.0)
         counted = sharing.load_at(busiest) / np.minimum(blocks, capacity)
-        load = np.where(ops.counts == NONE, load, counted)
+        load = np.where(counts == NONE, load, counted)
     full_waves = (blocks - 1) // capacity
     last_wave = blocks - full_waves * capacity
     return Footprints(
@@ -77,6 +107,9 @@ def footprints(program: Program) -> Footprints:
         blocks_in_a_row=full_waves * sharing.slowdown(load * capacity)
         + sharing.slowdown(load * last_wave),
     )
+
+
+_kept_footprints = cached_by_columns(_footprints)
 
 
 def fit_beside(program: Program, prints: Footprints, resident: Ints, arriving: Ints) -> Ints:

@@ -1,13 +1,12 @@
 """Prices kernels by ratio: a measured time, scaled by the operator model's after over its before."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from math import gcd, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from overlace.costs.operators import (
     COUNTERS,
@@ -22,9 +21,12 @@ from overlace.costs.operators import (
     operator_work,
 )
 from overlace.hardware.device import PRECISIONS, Device
+from overlace.program.caching import cached_by_columns
 from overlace.program.costing.scenario import Scenario
 from overlace.program.model import Program
-from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, sum_by
+from overlace.program.places import named_ranges
+from overlace.program.tables import Texts
+from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, starts_group, sum_by
 from overlace.trace.frameworks.heavy_operators import PORTABLE_ATTENTION
 from overlace.trace.frameworks.kernel_traits import Role, Traits, traits_of
 from overlace.trace.frameworks.operators import Category, Phase
@@ -41,6 +43,20 @@ class Works(NamedTuple):
     gpu: Ints  # For each work,
     is_guessed: Flags  # and whether it comes from a name, a grid and a time.
     of_op: Ints  # For each operation, its place in `works`.
+
+
+class _Key(NamedTuple):
+    """What decides an operation's work: columns, or the numbers of one row."""
+
+    signature: Any
+    stated: Any
+    flops: Any
+    name: Any
+    category: Any
+    precision: Any
+    blocks: Any
+    half_octaves: Any  # Its time, as twice its rounded binary logarithm.
+    gpu: Any
 
 
 class Ratio(NamedTuple):
@@ -81,45 +97,84 @@ def cost_ratio(
 
 def works_of(program: Program, rows: Flags | Ints) -> Works:
     """The work as it is now: `flops` and `precision` say what earlier changes made of it."""
-    ops, run = program.ops.take(rows), counted_runs(program)
-    is_live = (run != NONE) & ~program.ops.is_removed
-    run_flops = sum_by(run[is_live], program.ops.flops[is_live], len(program.ranges))
-    is_stated = ops.stated_work != NONE
-    signature = np.where(is_stated, NONE, at(program.ranges.signature, run[rows]))
-    is_guessed = (signature == NONE) & ~is_stated
-    keys = pl.DataFrame(
-        {
-            "signature": signature,
-            "stated": ops.stated_work,
-            "flops": np.where(is_stated, ops.flops, at(run_flops, run[rows], 0)),
-            "name": ops.name,
-            "category": ops.category,
-            "precision": np.where(ops.precision == NONE, PRECISIONS.index("fp32"), ops.precision),
-            "blocks": ops.blocks * is_guessed,
-            "time_ns": 2 ** (np.round(2 * np.log2(np.maximum(ops.alone_ns, 1))) / 2) * is_guessed,
-            "gpu": program.op_gpu[rows],
-        }
+    ops, run = program.ops, counted_runs(program)
+    rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+    is_live = (run != NONE) & ~ops.is_removed
+    run_flops = sum_by(run[is_live], ops.flops[is_live], len(program.ranges))
+    stated, precision = ops.stated_work[rows], ops.precision[rows]
+    signature = np.where(stated != NONE, NONE, at(program.ranges.signature, run[rows]))
+    is_guessed = (signature == NONE) & (stated == NONE)
+    half_octaves = np.round(2 * np.log2(np.maximum(ops.alone_ns[rows], 1))).astype(np.int64)
+    columns = _Key(
+        signature=signature,
+        stated=stated,
+        flops=np.where(stated != NONE, ops.flops[rows], at(run_flops, run[rows], 0)),
+        name=ops.name[rows],
+        category=ops.category[rows],
+        precision=np.where(precision == NONE, PRECISIONS.index("fp32"), precision),
+        blocks=ops.blocks[rows] * is_guessed,
+        half_octaves=half_octaves * is_guessed,
+        gpu=program.streams.gpu[ops.stream[rows]],
     )
-    _, first, of_op = np.unique(keys.hash_rows().to_numpy(), return_index=True, return_inverse=True)
-    distinct, works = keys[first], []
-    for row, stated, flops, name, category, precision, blocks, *_ in distinct.iter_rows():
-        kernel = program.op_names[name]
-        if row == stated == NONE:
-            works.append(_typical(kernel, Category(category), PRECISIONS[precision], blocks))
+    first, of_op = _distinct_rows(columns)
+    table = program.operators
+    works = _works(
+        tuple(zip(*(column[first].tolist() for column in columns), strict=True)),
+        tuple(gpu.device for gpu in program.gpus),
+        program.stated_works,
+        program.op_names,
+        program.range_names,
+        *(table.name, table.phase, table.shapes, table.dtypes, table.scalars),
+    )
+    return Works(list(works), columns.gpu[first], is_guessed[first], of_op)
+
+
+def _distinct_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """The first row of each group of equal rows, and each row's group."""
+    order = np.lexsort([column for column in columns if (column != column[:1]).any()] or columns)
+    opens = starts_group(*(column[order] for column in columns))
+    group = np.empty_like(order)
+    group[order] = np.cumsum(opens) - 1
+    return order[opens], group
+
+
+@cached_by_columns
+def _works(
+    keys: tuple[tuple[int, ...], ...],
+    devices: tuple[Device, ...],
+    stated_works: tuple[OperatorWork, ...],
+    op_names: tuple[str, ...],
+    range_names: tuple[str, ...],
+    operator_name: Ints,
+    operator_phase: Ints,
+    *operator_inputs: Texts,
+) -> list[OperatorWork]:
+    works, guessed = [], {}
+    for key in map(_Key._make, keys):
+        kernel, precision, row = op_names[key.name], PRECISIONS[key.precision], key.signature
+        if row == key.stated == NONE:
+            guessed[len(works)] = key
+            works.append(_typical(kernel, Category(key.category), precision, key.blocks))
             continue
-        work = program.stated_works[stated] if row == NONE else _recorded(program, row, kernel)
-        size = max(flops, 1) / work.flops if work.flops else 1
+        if row == NONE:
+            work = stated_works[key.stated]
+        else:
+            inputs = (column[row] for column in operator_inputs)
+            recorded = operator_work(range_names[operator_name[row]], *inputs)
+            assert recorded, "only an operator whose work is known gives its kernels FLOPs"
+            work = _as_run_by(kernel, recorded, operator_phase[row] == Phase.BACKWARD)
+        size = max(key.flops, 1) / work.flops if work.flops else 1
         work = work if abs(size - 1) < 0.01 else work.scaled(size)
-        works.append(replace(work, precision=PRECISIONS[precision]))
-    gpu, guessed = distinct["gpu"].to_numpy(), np.flatnonzero(is_guessed[first])
-    devices, time_ns = [g.device for g in program.gpus], distinct["time_ns"].to_numpy()
-    sized = _lasting([works[k] for k in guessed], time_ns[guessed], gpu[guessed], devices)
+        works.append(replace(work, precision=precision))
+    time_ns = 2 ** (np.array([key.half_octaves for key in guessed.values()]) / 2)
+    gpu = np.array([key.gpu for key in guessed.values()], np.int64)
+    sized = _lasting([works[k] for k in guessed], time_ns, gpu, devices)
     for k, work in zip(guessed, sized, strict=True):
         works[k] = work
-    return Works(works, gpu, is_guessed[first], of_op)
+    return works
 
 
-def _costs(works: list[OperatorWork], gpu: Ints, devices: list[Device]) -> Costs:
+def _costs(works: list[OperatorWork], gpu: Ints, devices: Sequence[Device]) -> Costs:
     table = np.empty((2, len(works)))
     for device in set(devices):
         rows = np.flatnonzero(np.array([own == device for own in devices])[gpu])
@@ -135,21 +190,18 @@ def _priced(works: tuple[OperatorWork, ...], device: Device) -> Costs:
 def counted_runs(program: Program) -> Ints:
     """For each operation with shapes, the range of the operator whose shapes they are."""
     ranges, run = program.ranges, np.where(program.ops.has_shapes, program.ops.operator, NONE)
-    is_counted = np.array([name in COUNTERS for name in program.range_names], dtype=np.bool_)
+    is_counted = named_ranges(program, COUNTERS.get)
     rows = np.flatnonzero(run != NONE)
-    while len(rows := rows[~at(is_counted, at(ranges.name, run[rows]), True)]):
+    while len(rows := rows[~at(is_counted, run[rows], True)]):
         run[rows] = ranges.parent[run[rows]]
     return run
 
 
-def _recorded(program: Program, signature: int, kernel: str) -> OperatorWork:
-    table, traits = program.operators, traits_of(kernel)
-    inputs = table.shapes[signature], table.dtypes[signature], table.scalars[signature]
-    work = operator_work(program.range_names[table.name[signature]], *inputs)
-    assert work, "only an operator whose work is known gives its kernels FLOPs"
+def _as_run_by(kernel: str, work: OperatorWork, is_backward: bool) -> OperatorWork:
+    """An operator's work, with what its kernel's name adds to its shapes."""
+    traits = traits_of(kernel)
     if isinstance(work, Matmul):
         # A weight's gradient contracts over the samples, whose number is then no stride.
-        is_backward = table.phase[signature] == Phase.BACKWARD
         alignment = max(work.alignment, gcd(work.m, work.n, 16) * is_backward)
         sums_samples = bool(is_backward) and traits.transposes == _WEIGHT_GRADIENT
         return replace(
@@ -204,7 +256,7 @@ def _typical(kernel: str, category: Category, precision: str, blocks: int) -> Op
 
 
 def _lasting(
-    works: list[OperatorWork], time_ns: Floats, gpu: Ints, devices: list[Device]
+    works: list[OperatorWork], time_ns: Floats, gpu: Ints, devices: Sequence[Device]
 ) -> list[OperatorWork]:
     """Lengthen or shorten each work until the model gives it about the measured time."""
 

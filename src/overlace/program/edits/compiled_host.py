@@ -9,6 +9,7 @@ import numpy as np
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import capture, fusion, host_waits, host_work
 from overlace.program.model import Program
+from overlace.program.places import named_ranges
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, starts_group
 from overlace.trace.frameworks.compiler_ranges import GRAPH, REGION
 from overlace.trace.frameworks.host_ranges import is_data_loader
@@ -30,7 +31,7 @@ def _stays(range_name: str) -> bool:
 
 def left_out(program: Program, ranges: Flags | None) -> Flags:
     """Flag the calls of the loader, the optimizer and compiled code, and those outside `ranges`."""
-    stays = host_work.ranges_named(program, _stays)
+    stays = named_ranges(program, _stays)
     is_left_out = host_work.calls_in_ranges(program, stays)
     # One launch of a graph can hold the optimizer and the model.
     is_update = (program.ops.phase == Phase.OPTIMIZER) & (program.ops.graph == NONE)

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from overlace.program.caching import cached_by_columns
 from overlace.program.edits.renumbering import renumbered
 from overlace.program.model import Program
+from overlace.program.places import named_ranges
 from overlace.program.tables import Calls, RangeKind, RemovedLaunches
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, SortedGroups, filled, flags_at
 from overlace.trace.frameworks.call_kinds import CallKind
@@ -54,13 +56,8 @@ def amid_launches(program: Program) -> Flags:
     return (order >= launches.min(initial=np.inf)) & (order < launches.max(initial=0))
 
 
-def ranges_named(program: Program, is_meant: Callable[[str], object]) -> Flags:
-    is_named = np.array([bool(is_meant(name)) for name in program.range_names], dtype=np.bool_)
-    return is_named[program.ranges.name]
-
-
 def data_loader_ranges(program: Program) -> Flags:
-    return ranges_named(program, is_data_loader)
+    return named_ranges(program, is_data_loader)
 
 
 def calls_in_ranges(program: Program, rows: Flags | Ints) -> Flags:
@@ -89,11 +86,20 @@ def work_handed_off(program: Program, rows: Flags) -> Intervals:
 
 def silent_work(program: Program, longer_than_ns: float) -> Intervals:
     """Long stretches in which no call or operator begins or ends: the user's own computing."""
-    calls, ranges = program.calls, program.ranges.take(program.ranges.kind == RangeKind.OPERATOR)
-    edges_ns = calls.begin_work_ns, calls.end_work_ns, ranges.begin_work_ns, ranges.end_work_ns
-    marks_ns = np.sort(np.concatenate(edges_ns), kind="stable")
-    is_silent = np.diff(marks_ns) > longer_than_ns
-    return Intervals(marks_ns[:-1][is_silent], marks_ns[1:][is_silent])
+    calls, ranges = program.calls, program.ranges
+    of_calls = calls.begin_work_ns, calls.end_work_ns
+    return _gaps(longer_than_ns, ranges.kind, ranges.begin_work_ns, ranges.end_work_ns, *of_calls)
+
+
+@cached_by_columns
+def _gaps(
+    longer_than_ns: float, kind: Ints, begin_ns: Ints, end_ns: Ints, *others: Ints
+) -> Intervals:
+    operators = np.flatnonzero(kind == RangeKind.OPERATOR)
+    marks_ns = np.concatenate([*others, begin_ns[operators], end_ns[operators]])
+    marks_ns.sort(kind="stable")
+    rows = np.flatnonzero(np.diff(marks_ns) > longer_than_ns)
+    return Intervals(marks_ns[rows], marks_ns[rows + 1])
 
 
 def scaled(program: Program, work: Intervals, time_factor: float) -> Program:

@@ -39,7 +39,7 @@ def samples_a_step(program: Program) -> int | None:
     if not len(steps):
         return None
     step = ranges.take(steps.range[steps.is_timed][:1])
-    is_layer = host_work.ranges_named(program, lambda name: name in SAMPLES_INPUT)
+    is_layer = named_ranges(program, lambda name: name in SAMPLES_INPUT)
     is_layer &= (ranges.begin_work_ns >= step.begin_work_ns) & (ranges.signature != NONE)
     rows = np.flatnonzero(is_layer & (ranges.end_work_ns <= step.end_work_ns))
     if not len(rows):

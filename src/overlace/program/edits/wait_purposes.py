@@ -78,6 +78,8 @@ def scalar_reads(program: Program) -> Flags:
     ops, calls = program.ops, program.calls
     is_read = (ops.kind == Kind.D2H) & (ops.bytes > 0) & (ops.bytes <= _LARGEST_SCALAR_BYTES)
     reads = host_work.launching_calls(program, is_read) & np.isin(calls.kind, COPIES)
+    if reads.sum() < _LEAST_READS:
+        return np.zeros_like(is_read)
     syncs = _syncs_behind(program, reads)
     before, after = _neighbours(program, calls.kind != CallKind.OTHER)
     reads &= flags_at(program.waits.call, len(calls)) | flags_at(before[syncs], len(calls))
@@ -87,10 +89,10 @@ def scalar_reads(program: Program) -> Flags:
     needs_it = called_operators(program) & ~named_ranges(program, READS_A_VALUE.fullmatch)
     reads &= ~host_work.calls_in_ranges(program, needs_it)
     if program.dialect.is_array_library:
-        counts = np.array(
-            [Role.SIZES_ITS_RESULT in traits_of(n).role for n in program.op_names], np.bool_
-        )
-        reads &= ~at(counts[ops.name], np.roll(work_of(program), 1), False)
+        name_before = at(ops.name, np.roll(work_of(program), 1))
+        for name in set(name_before[reads].tolist()) - {NONE}:
+            if Role.SIZES_ITS_RESULT in traits_of(program.op_names[name]).role:
+                reads &= name_before != name
     return at(reads, ops.call, False) & (reads.sum() >= _LEAST_READS)
 
 
