@@ -14,7 +14,7 @@ from overlace.formats.json_trace.damage import Damage, Walk
 
 Event = TypeVar("Event")
 
-CHUNK_BYTES = 1 << 19  # Small enough for its decoded events to stay in the processor's cache.
+CHUNK_BYTES = 1 << 18  # Small enough for its decoded events to stay in the processor's cache.
 
 _BARE_ARRAY = re.compile(rb"\s*+\[")
 _ARRAY_START = re.compile(rb'"traceEvents"\s*+:\s*+\[')

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain, count
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import count
 from operator import attrgetter
 from typing import Any
 
@@ -85,24 +86,22 @@ _WHOLE_NUMBERS = {
     "waits": ("correlation",),
     "syncs": ("correlation", "device", "stream", "event_stream", "event_correlation"),
 }
-_OTHER_ARGUMENTS = {"activities": ("grid", "block", "collective", "group", "dtype")}
+_TEXTS = {"activities": ("collective", "group", "dtype")}
 _RANKS = ("rank", "exported_rank")
 _RARE_PHASES = kineto_pairs.PHASES | {"M", "i", "I"}
 _INPUTS = ("shapes", "dtypes", "scalars")
-_ROWS_AT_ONCE = 50_000  # Each polars call has a cost of its own, so rows are gathered first.
-
-_Columns = defaultdict[str, list[Any]]
+_ROWS_AT_ONCE = 20_000  # Each polars call has a cost of its own, so rows are gathered first.
+_SIDES = msgspec.json.Decoder(tuple[Any, Any, Any])
+_SEPARATOR = b"\0"  # Which JSON cannot hold.
 
 
 class TableBuilder:
-    """Collects events by table. Strings are interned as numbers until `tables` is called."""
+    """Collects events by category."""
 
     def __init__(self) -> None:
-        self._text_ids: defaultdict[str | bytes | None, int] = defaultdict(count().__next__)
         self.lanes = Lanes()
         self._begins_and_ends: list[Event] = []
-        self._pending: defaultdict[str, _Columns] = defaultdict(lambda: defaultdict(list))
-        self._frames: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._categories: dict[str, _Category] = {}
 
     def add(self, batch: list[Event]) -> None:
         by_category: defaultdict[str | None, list[Event]] = defaultdict(list)
@@ -112,10 +111,11 @@ class TableBuilder:
             elif event.ph in _RARE_PHASES:
                 self._add_rare(event, by_category)
         for spelling, events in by_category.items():
-            if table := _table_of(category := (spelling or "").lower()):
-                self._gather(events, table, self._pending[category])
-                if len(self._pending[category]["name"]) >= _ROWS_AT_ONCE:
-                    self._convert(category)
+            category = (spelling or "").lower()
+            if category not in self._categories and _table_of(category):
+                self._categories[category] = _Category(category)
+            if category in self._categories:
+                self._categories[category].add(events)
             else:
                 self.lanes.add_unknown(spelling or "", events)
 
@@ -129,92 +129,115 @@ class TableBuilder:
             event.ts = event.ts.copy()  # Or it would keep its whole batch's text in memory.
             self._begins_and_ends.append(event)
 
-    def tables(self) -> Iterator[tuple[str, pl.DataFrame]]:
-        """Yield each table that has rows, by name."""
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """Each table that has rows, by name."""
         self.add(list(kineto_pairs.completed(self._begins_and_ends)))
         self._begins_and_ends.clear()
-        for category in sorted(self._pending):
-            self._convert(category)
-        texts = pl.Series([_text(key) for key in self._text_ids], dtype=pl.String)
-        while self._frames:
-            table, frames = self._frames.popitem()
-            frame = pl.concat(frames, rechunk=True)
-            frames.clear()
-            numbered = (name for name in ("name", *_INPUTS) if name in frame.columns)
-            yield table, frame.with_columns(texts.gather(frame[n]).alias(n) for n in numbered)
+        frames = defaultdict(list)
+        for name in sorted(self._categories):
+            frames[_table_of(name)].append(self._categories.pop(name).rows(self.lanes))
+        return {table: pl.concat(parts) for table, parts in frames.items()}
 
-    def _gather(self, events: list[Event], table: str, columns: _Columns) -> None:
-        number = self._text_ids.__getitem__
-        columns["name"] += map(number, [event.name for event in events])
+
+class _Category:
+    """One category's events. What they repeat, their labels, is converted once for each value."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._table = name, _table_of(name)
+        # A name, pid and tid, and for ranges and activities the JSON of their inputs or grid.
+        self._label_ids: defaultdict[tuple[Any, ...], int] = defaultdict(count().__next__)
+        self._pending: defaultdict[str, list[Any]] = defaultdict(list)
+        self._frames: list[pl.DataFrame] = []
+
+    def add(self, events: list[Event]) -> None:
+        if len(self._pending["label"]) >= _ROWS_AT_ONCE:
+            self._convert_pending()
+        columns = self._pending
+        arguments = [event.args or _NO_ARGS for event in events]
+        columns["label"] += self._labelled(events, arguments)
         columns["ts"].append(_listed_starts(events))
         columns["dur"] += [event.dur for event in events]
-        columns["pid"] += [event.pid for event in events]
-        columns["tid"] += [event.tid for event in events]
-        arguments = [event.args or _NO_ARGS for event in events]
-        for name in (*_WHOLE_NUMBERS[table], *_OTHER_ARGUMENTS.get(table, ())):
+        for name in (*_WHOLE_NUMBERS[self._table], *_TEXTS.get(self._table, ())):
             columns[name] += map(attrgetter(name), arguments)
         for name in _RANKS:  # A rank counts only if all events have one, so test the two ends.
             is_marked = any(getattr(arguments[k], name) is not None for k in (0, -1))
             columns[name] += map(attrgetter(name), arguments) if is_marked else [None] * len(events)
-        for name in _INPUTS if table == "ranges" else ():
-            columns[name] += map(number, map(bytes, map(attrgetter(name), arguments)))
 
-    def _convert(self, category: str) -> None:
-        columns, table = self._pending.pop(category), _table_of(category)
+    def _labelled(self, events: list[Event], arguments: list[Args]) -> list[int]:
+        ids, join, pairs = self._label_ids, _SEPARATOR.join, zip(events, arguments, strict=True)
+        if self._table == "ranges":
+            return [
+                ids[e.name, e.pid, e.tid, join((a.shapes, a.dtypes, a.scalars))] for e, a in pairs
+            ]
+        if self._table == "activities":
+            return [ids[e.name, e.pid, e.tid, join((a.grid, a.block))] for e, a in pairs]
+        return [ids[e.name, e.pid, e.tid] for e in events]
+
+    def _convert_pending(self) -> None:
+        columns = self._pending
         start_ns = _exact_ns(b",".join(columns["ts"]))
         duration_us = pl.Series(columns["dur"], dtype=pl.Float64, strict=False)
         frame = pl.DataFrame(
-            {n: _integers(columns[n]) for n in ("name", *_RANKS, *_WHOLE_NUMBERS[table])}
+            {name: _integers(columns[name]) for name in (*_RANKS, *_WHOLE_NUMBERS[self._table])}
+            | {name: _column(columns[name], pl.String()) for name in _TEXTS.get(self._table, ())}
             | {
+                "label": pl.Series(columns["label"], dtype=pl.UInt32),
                 "start_ns": start_ns,
                 "end_ns": start_ns + (duration_us * 1000).round().cast(pl.Int64, strict=False),
             }
         )
-        lane = pl.Series(list(map(self.lanes.ids.__getitem__, columns["pid"])), dtype=pl.UInt32)
-        pid = _integers(self.lanes.numbers(list(self.lanes.ids))).gather(lane)
-        tid = _integers(self.lanes.numbers(columns["tid"]))
-        frame = frame.with_columns(lane=lane)
-        if table in ("activities", "calls"):
-            frame = frame.with_columns(pid=pid)
-        if table == "activities":
-            frame = self._with_device_details(frame, columns, _ACTIVITY_KINDS[category])
-            frame = frame.with_columns(
-                pl.col("device").fill_null(pid), pl.col("stream").fill_null(tid)
-            )
-        elif table == "syncs":
+        self._frames.append(frame)
+        columns.clear()
+
+    def rows(self, lanes: Lanes) -> pl.DataFrame:
+        self._convert_pending()
+        rows = pl.concat(self._frames, rechunk=True)
+        self._frames.clear()
+        rows = rows.hstack(self._labels(lanes)[rows.drop_in_place("label")])
+        if self._table == "syncs":
             optional = ("stream", "event_stream", "event_correlation")
-            frame = frame.with_columns(
+            return rows.with_columns(
                 pl.when(~pl.col(n).is_in(_NO_STREAM)).then(n) for n in optional
             )
-        else:
-            frame = frame.with_columns(process=pid, thread=tid)
-        if table == "ranges":
-            frame = frame.with_columns(
-                *(pl.Series(name, columns[name], dtype=pl.UInt32) for name in _INPUTS),
-                kind=pl.lit(_RANGE_KINDS[category], dtype=RANGES["kind"]),
-            )
-        self._frames[table].append(frame)
-
-    def _with_device_details(
-        self, frame: pl.DataFrame, columns: _Columns, kind: str
-    ) -> pl.DataFrame:
-        kinds, pinned = pl.lit(kind), pl.lit(None, dtype=pl.Boolean)
-        if kind == "d2d":
-            texts = [key if isinstance(key, str) else None for key in self._text_ids]
-            kinds, pinned = _copy_details(pl.Series(texts, dtype=pl.String).gather(frame["name"]))
-        dtype = _column(columns["dtype"], pl.String())
-        element_bytes = dtype.replace_strict(_ELEMENT_BYTES, default=None, return_dtype=pl.Int64)
-        return frame.drop("elements_in", "elements_out").with_columns(
-            pl.col("bytes").fill_null(
-                frame["elements_in", "elements_out"].max_horizontal() * element_bytes
-            ),
-            group=_column(columns["group"], pl.String()),
-            **_axes("grid", columns["grid"]),
-            **_axes("block", columns["block"]),
-            collective=_column(columns["collective"], pl.String()),
-            kind=kinds.cast(ACTIVITIES["kind"]),
-            pinned=pinned,
+        if self._table != "activities":
+            return rows
+        element_bytes = pl.col("dtype").replace_strict(
+            _ELEMENT_BYTES, default=None, return_dtype=pl.Int64
         )
+        elements = pl.max_horizontal("elements_in", "elements_out")
+        return rows.with_columns(
+            pl.col("bytes").fill_null(elements * element_bytes),
+            pl.col("device").fill_null(pl.col("pid")),
+            pl.col("stream").fill_null(pl.col("tid")),
+        ).drop("elements_in", "elements_out", "dtype", "tid")
+
+    def _labels(self, lanes: Lanes) -> pl.DataFrame:
+        names, pids, tids, *joined = zip(*self._label_ids, strict=True)
+        name = pl.Series(names, dtype=pl.String)
+        lane = pl.Series([lanes.ids[pid] for pid in pids], dtype=pl.UInt32)
+        pid = _integers(lanes.numbers(list(lanes.ids))).gather(lane)
+        tid = _integers(lanes.numbers(tids))
+        labels = pl.DataFrame({"name": name, "lane": lane})
+        if self._table == "activities":
+            grids, blocks = _split(*joined, _sides)
+            kind, pinned = _kind_and_pinning(_ACTIVITY_KINDS[self._name])
+            return labels.with_columns(
+                **_axes("grid", grids),
+                **_axes("block", blocks),
+                kind=kind.cast(ACTIVITIES["kind"]),
+                pinned=pinned,
+                pid=pid,
+                tid=tid,
+            )
+        if self._table != "syncs":
+            labels = labels.with_columns(process=pid, thread=tid)
+        if self._table == "ranges":
+            inputs = zip(_INPUTS, _split(*joined, _unindented), strict=True)
+            return labels.with_columns(
+                *(pl.Series(name, texts, dtype=pl.String) for name, texts in inputs),
+                kind=pl.lit(_RANGE_KINDS[self._name], dtype=RANGES["kind"]),
+            )
+        return labels.with_columns(pid=pid) if self._table == "calls" else labels
 
 
 def _table_of(category: str) -> str:
@@ -222,10 +245,11 @@ def _table_of(category: str) -> str:
     return "calls" if _CALL_CATEGORY.fullmatch(category) else _TABLE_OF.get(category, "")
 
 
-def _copy_details(names: pl.Series) -> tuple[pl.Expr, pl.Expr]:
-    """Read direction and pinning from names such as "Memcpy HtoD (Pageable -> Device)"."""
-    says = pl.lit(names).str.contains
-    kind = pl.lit("d2d")
+def _kind_and_pinning(usual_kind: str) -> tuple[pl.Expr, pl.Expr]:
+    """A copy's are in its name, such as "Memcpy HtoD (Pageable -> Device)"."""
+    kind, says = pl.lit(usual_kind), pl.col("name").str.contains
+    if usual_kind != "d2d":
+        return kind, pl.lit(None, dtype=pl.Boolean)
     for direction, pattern in _COPY_DIRECTIONS.items():
         kind = pl.when(says(pattern)).then(pl.lit(direction)).otherwise(kind)
     is_pageable = says(r"Pageable|\b(?:M2[DS]|[DS]2M)\b")
@@ -250,6 +274,8 @@ def _integers(values: list[Any]) -> pl.Series:
 
 def _column(values: list[Any], dtype: pl.DataType) -> pl.Series:
     """A value of another type, such as a list or a number beyond 64 bits, becomes null."""
+    if values[0] is None and values.count(None) == len(values):
+        return pl.Series(dtype=dtype).clear(len(values))
     try:
         return pl.Series(values, dtype=dtype)
     except (TypeError, OverflowError, pl.exceptions.PolarsError):
@@ -259,14 +285,23 @@ def _column(values: list[Any], dtype: pl.DataType) -> pl.Series:
         return whole.cast(dtype, strict=False)
 
 
+def _split(joined: Sequence[bytes], convert: Callable[[bytes], Any]) -> list[list[Any]]:
+    """A column for each of the joined values."""
+    values = list(map(cache(convert), _SEPARATOR.join(joined).split(_SEPARATOR)))
+    width = len(values) // len(joined)
+    return [values[k::width] for k in range(width)]
+
+
+def _sides(text: bytes) -> tuple[Any, Any, Any]:
+    try:
+        return _SIDES.decode(text)
+    except (msgspec.DecodeError, UnicodeError):
+        return None, None, None
+
+
 def _axes(name: str, shapes: list[Any]) -> dict[str, pl.Series]:
-    whole = [s if type(s) is list and len(s) == 3 else (None, None, None) for s in shapes]
-    sides = _integers(list(chain.from_iterable(whole)))
-    return {f"{name}_{axis}": sides.gather_every(3, k) for k, axis in enumerate("xyz")}
+    return {f"{name}_{axis}": _integers([s[k] for s in shapes]) for k, axis in enumerate("xyz")}
 
 
-def _text(key: str | bytes | None) -> str | None:
-    if not isinstance(key, bytes):
-        return key
-    # JSON, which must not depend on how the file was indented.
-    return None if key == b"null" else msgspec.json.format(key, indent=0).decode(errors="replace")
+def _unindented(text: bytes) -> str | None:
+    return None if text == b"null" else msgspec.json.format(text, indent=0).decode(errors="replace")

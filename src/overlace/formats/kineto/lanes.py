@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -35,7 +36,7 @@ class Lanes:
     _titles: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     _unknown: Counter[tuple[str, int, bool]] = field(default_factory=Counter)
 
-    def numbers(self, labels: list[Label]) -> list[int]:
+    def numbers(self, labels: Sequence[Label]) -> list[int]:
         """Number processes, threads and streams, labelled as in "stream 7" or "[TP01] 5001"."""
         for label in sorted(set(labels) - self._numbers.keys(), key=str):
             digits = re.search(r"-?\d{1,18}", _PLACE_IN_JOB.sub(" ", str(label)))

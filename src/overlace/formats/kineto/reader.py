@@ -36,7 +36,8 @@ def read(source: Source) -> Trace:
     builder = events.TableBuilder()
     for batch in stream.batches():
         builder.add(batch)
-    parts = dict(builder.tables())
+        batch.clear()  # The next one then reuses memory that is still in the cache.
+    parts = builder.tables()
     if not parts and (notes := stream.damage.notes()):
         raise OverlaceError(f"{source.path} has no whole event. {' '.join(notes)} Record it again.")
     unread = builder.lanes.unread(*(_lanes_of(parts, name) for name in ("calls", "activities")))

@@ -17,8 +17,8 @@ class Args(msgspec.Struct, gc=False, frozen=True):
     device: Any = None
     stream: Any = None
     bytes: Any = None
-    grid: Any = None
-    block: Any = None
+    grid: Raw = NULL
+    block: Raw = NULL
     registers: Any = field(default=None, name="registers per thread")
     shared_bytes: Any = field(default=None, name="shared memory")
     collective: Any = field(default=None, name="Collective name")
