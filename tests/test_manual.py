@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 from typer.testing import CliRunner
 
 import overlace
@@ -85,3 +86,22 @@ def test_a_public_name_has_an_example_that_runs(name, monkeypatch):
 
     assert doctest.DocTestRunner().run(example).failed == 0
     assert example.examples
+
+
+def test_the_readmes_figures_are_those_of_the_generated_table():
+    generated = (ROOT / "docs/accuracy.md").read_text()
+    rows = re.findall(r"^\| (.*?) \| ([\d.]+)% \| ([\d.]+)% \|", PAGES[0].read_text(), re.M)
+
+    assert rows
+    for name, *medians in rows:
+        errors = "".join(rf" [\d.]+ / {median} / [\d.]+ \|" for median in medians)
+        assert re.search(rf"\| {re.escape(name)} \|.*\|{errors}", generated), name
+
+
+def test_the_reference_names_every_flag():
+    reference = (ROOT / "docs/reference.md").read_text()
+
+    for name, command in typer.main.get_command(app).commands.items():
+        row = "".join(re.findall(rf"^\| `{name}` \|.*", reference, re.M))
+        flags = {flag for param in command.params for flag in param.opts if flag.startswith("--")}
+        assert flags - set(re.findall(r"--[\w-]+", row)) <= {"--json", "--advice"}, name
