@@ -1,7 +1,5 @@
 """The command line: one thin module per command."""
 
-import atexit
-import gc
 import io
 import sys
 from functools import partial
@@ -23,6 +21,7 @@ from overlace.cli import (
 )
 from overlace.cli.change_help import ListsChanges
 from overlace.cli.exiting import exit_status
+from overlace.cli.starting import hasten
 
 app = typer.Typer(
     help="Explain a GPU trace, and predict what a change would gain before you make it.",
@@ -61,9 +60,7 @@ def _options(
 
 
 def main() -> None:
-    # Searching numba's and polars' objects for cycles would double the time for a small trace.
-    gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)
+    hasten()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     sys.exit(exit_status(partial(app, prog_name="overlace")))

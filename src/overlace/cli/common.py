@@ -34,7 +34,8 @@ Range = Annotated[
     option(
         "R",
         "Use only part of the trace: an NVTX or profiler range's NAME, its Kth run NAME@K (from 0; "
-        "-1 is the last), step@K, or START:END after the first device activity, as in 10ms:25ms.",
+        "-1 is the last), step@K, a kind of step such as decode, or START:END after the first "
+        "device activity, as in 10ms:25ms.",
         "--range",
     ),
 ]

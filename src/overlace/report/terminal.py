@@ -1,8 +1,10 @@
 """Draws a document in a terminal. Text from a trace stays text: no markup, no escape codes."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 from rich import table as rich
 from rich.console import Console, ConsoleOptions, RenderableType
@@ -51,11 +53,15 @@ def make_console(*, stderr: bool = False) -> Console:
 
 
 def draw(console: Console, document: Document, *, full: bool = False) -> None:
-    for limits in [document.full_limits] if full else document.first_limits:
-        lines = _lines(console, document, View.FULL if full else View.FIRST, limits)
-        if sum(max(-(-line.cell_len // console.width), 1) for line in lines) <= _SCREEN_LINES:
-            break
-    for line in lines:
+    less_and_less = [document.full_limits] if full else document.first_limits
+    lines_of = cache(partial(_lines, console, document, View.FULL if full else View.FIRST))
+
+    def fits(limits: Limits) -> bool:
+        heights = (max(-(-line.cell_len // console.width), 1) for line in lines_of(limits))
+        return sum(heights) <= _SCREEN_LINES
+
+    first = bisect_left(less_and_less, True, hi=len(less_and_less) - 1, key=fits)
+    for line in lines_of(less_and_less[first]):
         console.print(line, soft_wrap=True)
 
 
