@@ -12,7 +12,7 @@ from overlace.errors import OverlaceError, suggestion
 from overlace.notes import Note
 from overlace.program.scope import in_both_scopes
 from overlace.program.tables import RangeKind
-from overlace.trace.arrays import NONE, Flags, Ints, at, filled, gathered
+from overlace.trace.arrays import NONE, Flags, Ints, at, filled, gathered, starts_group
 from overlace.trace.frameworks.dialects import Dialect, remedy
 from overlace.trace.frameworks.names import kernel_label, module_family
 from overlace.trace.frameworks.source_lines import kernel_line, source_line
@@ -132,7 +132,8 @@ def _owning_ranges(study: Study, by: str) -> tuple[Flags, pl.Series]:
 
 def _cut_at(gaps: Gaps, times_ns: Ints) -> Gaps:
     """Cut gaps wherever a range begins or ends, so that each piece lies in one."""
-    times_ns = np.r_[np.unique(times_ns), 0]
+    times_ns = np.sort(times_ns)
+    times_ns = np.r_[times_ns[starts_group(times_ns)], 0]
     first = np.searchsorted(times_ns[:-1], gaps.start_ns, side="right")
     last = np.searchsorted(times_ns[:-1], gaps.end_ns)
     row, cut = pairs_in_ranges(first, last + 1)

@@ -1,5 +1,6 @@
 """The chain of host and device work that decides when the trace ends."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,15 @@ from overlace.analysis.no_overlap import queued_behind
 from overlace.analysis.study import Study
 from overlace.program.timeline import Timeline
 from overlace.simulator.packing import queue_ops
-from overlace.trace.arrays import LONG_AGO, NONE, Flags, Ints, argmax_by, at, previous_in_group
+from overlace.trace.arrays import (
+    LONG_AGO,
+    NONE,
+    Flags,
+    Ints,
+    at,
+    filled,
+    previous_in_group,
+)
 from overlace.trace.intervals import Intervals
 from overlace.units import US
 
@@ -36,14 +45,13 @@ def critical_path(timeline: Timeline, among: Flags | bool = True) -> CriticalPat
     cause = _causes(timeline, time_ns)
     last = int(np.argmax(np.where(among & ~ops.is_removed, timeline.op_end_ns, LONG_AGO)))
     on_path = _reached(cause, last)
-    since_ns = at(time_ns, cause, 0)
-
-    on_device, on_host = on_path[: len(ops)], on_path & (np.arange(len(on_path)) >= len(ops))
+    on_device, on_host = on_path[: len(ops)], len(ops) + np.flatnonzero(on_path[len(ops) :])
     parts = work_by_kind(timeline, on_device, timeline.page_transfers())
-    ends_ns = np.r_[timeline.op_start_ns, timeline.call_submit_ns, timeline.call_end_ns]
-    stall_ns = np.r_[ops.stall_ns, np.zeros(len(calls), np.int64), calls.stall_ns]
-    parts["unexplained"] = Intervals.union((ends_ns - stall_ns)[on_path], ends_ns[on_path])
-    parts["host"] = Intervals.union(since_ns[on_host], time_ns[on_host])
+    on_return = on_path[len(ops) + len(calls) :]
+    ends_ns = np.r_[timeline.op_start_ns[on_device], timeline.call_end_ns[on_return]]
+    stall_ns = np.r_[ops.stall_ns[on_device], calls.stall_ns[on_return]]
+    parts["unexplained"] = Intervals.union(ends_ns - stall_ns, ends_ns)
+    parts["host"] = Intervals.union(at(time_ns, cause[on_host], 0), time_ns[on_host])
     # The span can go on while host code faults the results back.
     parts["host"] |= Intervals.one(int(timeline.op_end_ns.max()), timeline.extent_ns[1])
     parts["gaps"] = Intervals.one(0, int(time_ns.max()))
@@ -61,23 +69,28 @@ def _causes(timeline: Timeline, time_ns: Ints) -> Ints:
     submits = len(ops) + np.arange(len(calls))
     returns = submits + len(calls)
     slack_ns = timeline.call_submit_ns - timeline.call_start_ns - calls.cost_ns - calls.staging_ns
-    links = [
-        (every_op, previous_in_group(ops.stream)),
-        (every_op, at(submits, ops.call)),
-        (program.edges.after, program.edges.before),
-        (every_op, queued_behind(timeline)),
-        (returns, submits),
-        (submits, at(returns, calls.after)),
-        (submits, np.where(slack_ns > _BLOCKED_NS, queue_ops(program), NONE)),
-        (np.where(waits.is_for_own_work, returns[waits.call], submits[waits.call]), waits.op),
-    ]
-    node, cause = (np.concatenate(column) for column in zip(*links, strict=True))
-    node, cause = node[cause != NONE], cause[cause != NONE]
+
+    def links() -> Iterator[tuple[Ints, Ints]]:
+        yield every_op, previous_in_group(ops.stream)
+        yield every_op, at(submits, ops.call)
+        yield program.edges.after, program.edges.before
+        yield every_op, queued_behind(timeline)
+        yield returns, submits
+        yield submits, at(returns, calls.after)
+        yield submits, np.where(slack_ns > _BLOCKED_NS, queue_ops(program), NONE)
+        yield np.where(waits.is_for_own_work, returns[waits.call], submits[waits.call]), waits.op
+
     # A call that waited for nothing depends on the call before it on its thread.
-    node = np.r_[submits, node]
-    ready_ns = np.r_[timeline.call_start_ns, time_ns[cause]]
-    cause = np.r_[at(returns, previous_in_group(calls.thread)), cause]
-    return at(cause, argmax_by(node, ready_ns, len(time_ns)))
+    cause, ready_ns = filled(len(time_ns)), filled(len(time_ns), LONG_AGO)
+    cause[submits] = at(returns, previous_in_group(calls.thread))
+    ready_ns[submits] = timeline.call_start_ns
+    for node, before in links():
+        rows = np.flatnonzero(before != NONE)
+        node, before = node[rows], before[rows]
+        np.maximum.at(ready_ns, node, time_ns[before])
+        is_latest = time_ns[before] == ready_ns[node]
+        cause[node[is_latest]] = before[is_latest]  # Of equals, the last.
+    return cause
 
 
 def _reached(cause: Ints, last: int) -> Flags:

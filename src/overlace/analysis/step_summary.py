@@ -13,11 +13,12 @@ from overlace.analysis.study import Study
 from overlace.lifting.warm_up import signs_of_warm_up
 from overlace.notes import Note
 from overlace.program.scope import STEP, Scope, scope_for
-from overlace.trace.arrays import NONE, Flags, Ints, at, sum_by
+from overlace.trace.arrays import Flags, Ints, at, sum_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS
 from overlace.units import format_ns
 
 _MOST_OUTLIERS = 5
+_ByGrouping = dict[str, pl.DataFrame]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -142,17 +143,19 @@ def _outliers(study: Study, gaps: Gaps, rows: Ints, median_ns: int) -> list[Outl
         return []
     time_ns, process = study.step.time_ns, study.program.steps.process
     owned = {by: owned_time(study, gaps, by) for by in ("kernel", "range")}
+    in_steps_ns = pl.col(STEP.column("device_ns"), STEP.column("idle_ns")).sum()
+    totals = {by: rows.group_by("name").agg(in_steps_ns) for by, rows in owned.items()}
     return [
         Outlier(
             index=int(row - np.searchsorted(process, process[row])),
             time_ns=int(time_ns[row]),
-            cause=_cause(study, owned, int(row), int(time_ns[row]) - median_ns),
+            cause=_cause(study, owned, totals, int(row), int(time_ns[row]) - median_ns),
         )
         for row in rows
     ]
 
 
-def _cause(study: Study, owned: dict[str, pl.DataFrame], step: int, excess_ns: int) -> str:
+def _cause(study: Study, owned: _ByGrouping, totals: _ByGrouping, step: int, excess_ns: int) -> str:
     """Name the one thing that differs most from a typical step, in the step's own direction."""
     sign, word = (1, "more") if excess_ns > 0 else (-1, "less")
     start_ns, end_ns = study.step.start_ns[step], study.step.end_ns[step]
@@ -160,16 +163,17 @@ def _cause(study: Study, owned: dict[str, pl.DataFrame], step: int, excess_ns: i
     process_count = len(np.unique(study.program.steps.process))
 
     def most_changed(by: str, column: str) -> tuple[float, str]:
-        this_step_ns = pl.col(column).filter(inside).sum() / process_count
-        change_ns = sign * (this_step_ns - pl.col(STEP.column(column)).sum() / study.step.count)
-        changes = owned[by].group_by("name").agg(change=change_ns)
+        usual_ns = pl.col(STEP.column(column)) / study.step.count
+        change_ns = sign * (pl.col(column).fill_null(0) / process_count - usual_ns)
+        this_step = owned[by].filter(inside).group_by("name").agg(pl.col(column).sum())
+        changes = totals[by].join(this_step, "name", "left").select("name", change=change_ns)
         name, change = changes.sort("change", "name").row(-1)
         return change, name
 
     calls, timeline = study.program.calls, study.timeline
-    step_of_allocation = np.where(np.isin(calls.kind, ALLOCATIONS), calls.step, NONE)
-    call_ns = timeline.call_end_ns - timeline.call_start_ns
-    by_step_ns = sum_by(step_of_allocation, call_ns, len(study.program.steps))
+    rows = np.flatnonzero(np.isin(calls.kind, ALLOCATIONS))
+    call_ns = timeline.call_end_ns[rows] - timeline.call_start_ns[rows]
+    by_step_ns = sum_by(calls.step[rows], call_ns, len(study.program.steps))
     allocation_ns = sign * (by_step_ns[step] - by_step_ns[study.step.is_typical].mean())
     if 2 * allocation_ns > abs(excess_ns):
         return f"{format_ns(allocation_ns)} {word} in allocations"

@@ -106,6 +106,7 @@ class Study:
 def study(trace: Trace, wanted_range: str | None = None) -> Study:
     linked, impossible = without_impossible(link(trace))
     lost = lost_launches(linked, trace.calls)
+    del trace  # Its tables are large, and the steps below replace them.
     linked = with_clocks_aligned(with_collectives_marked(linked))
     origin_ns = first_event_ns(linked.trace) - 1 * US
     linked = replace(linked, trace=shifted(linked.trace, -origin_ns))

@@ -55,6 +55,7 @@ def compare(
         simulates=False,
         named_ranks=tuple(c.shown_rank for c in parsed if c.shown_rank is not None),
         keeps_timeline=html is not None,
+        keeps_study=True,
     )
     old = _read(before, "Before", replace(options, simulates=bool(parsed)), cluster)
     prediction = prediction_of([old.job], parsed) if parsed else None

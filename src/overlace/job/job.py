@@ -168,7 +168,12 @@ def read_job(sources: Sequence[Source], options: ReadOptions, cluster: str | Non
         options = replace(options, dependencies=Path(options.dependencies).absolute())
     with closing(parts_of(sources)) as run:
         check_one_rank(len(run.parts), options)
-        options = replace(options, keeps_study=len(run.parts) == 1 and cluster is None)
+        stays_here = len(run.parts) == 1 and cluster is None
+        options = replace(
+            options,
+            keeps_study=options.keeps_study and stays_here,
+            keeps_timeline=options.keeps_timeline or stays_here,
+        )
         job = _summarised(run, options, cluster)
         for pattern in options.independent:
             if job.working and all(pattern in rank.unmatched for rank in job.working):

@@ -13,6 +13,7 @@ from overlace.analysis.caveats import caveats
 from overlace.analysis.losses import Losses
 from overlace.analysis.overhead import Overhead, estimate_overhead
 from overlace.analysis.study import Study
+from overlace.analysis.study import study as study_trace
 from overlace.errors import OverlaceError
 from overlace.job.explaining import explained, step_table, without_timeline
 from overlace.job.parts import Part
@@ -24,7 +25,7 @@ from overlace.trace.arrays import NONE, Ints, at, filled, ints, max_by, rows_in
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.ranks.exchanges import ON_HOST
 from overlace.trace.ranks.merging import Clocked, by_rank, clocked, ranks_of
-from overlace.trace.tables import Trace
+from overlace.trace.tables import ACTIVITIES, CALLS, Trace
 
 _NO_PART = Part("")  # A worker does not send its input back.
 
@@ -99,15 +100,22 @@ def summarise_part(part: Part, options: ReadOptions) -> list[RankSummary] | str:
     """Its ranks, or why it cannot be read. One bad file must not end the reading of a job."""
     try:
         with part.opened() as opened:
-            if opened.workload is None:
-                traces = by_rank(with_communication(opened.read(), options.communication))
-                sources = [Part(part.name, given=trace) for trace in traces]
-                check_one_rank(len(traces), options)
-            elif options.communication is None:
-                sources = [opened]
-            else:
-                raise OverlaceError("A workload has no collectives. Leave --communication out.")
-            return [_summary(studied(source, options.range), options) for source in sources]
+            if opened.workload is not None:
+                if options.communication is not None:
+                    raise OverlaceError("A workload has no collectives. Leave --communication out.")
+                return [_summary(studied(opened, options.range), options)]
+            traces = by_rank(with_communication(opened.read(), options.communication))
+            check_one_rank(len(traces), options)
+            # Each trace is handed over, so that its tables go as soon as they are replaced.
+            return [
+                _summary(
+                    traces.pop(0)
+                    if traces[0].activities.is_empty()
+                    else study_trace(traces.pop(0), options.range),
+                    options,
+                )
+                for _ in range(len(traces))
+            ]
     except OverlaceError as error:
         return str(error)
 
@@ -138,13 +146,16 @@ def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
     independent = [pattern for pattern in options.independent if pattern not in unmatched]
     study = with_dependencies(study, independent, options.dependencies)
     first_ns, last_ns = (edge + study.origin_ns for edge in study.timeline.extent_ns)
+    exchanges = _with_program_rows(timing.exchanges, study)
+    if not options.keeps_study:  # The timeline has taken their place.
+        trace = replace(study.trace, activities=ACTIVITIES.to_frame(), calls=CALLS.to_frame())
+        study = replace(study, trace=trace, uncut=None)
     if options.explains:
         analysis = explained(study, options.by, options.is_profiler_known)
     else:
         analysis = Analysis(
             source=trace.source, profiler=trace.profiler, verdict="", notes=caveats(study)
         )
-    exchanges = _with_program_rows(timing.exchanges, study)
     return RankSummary(
         rank=rank,
         job_ranks=trace.job_ranks,

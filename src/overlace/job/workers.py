@@ -49,9 +49,11 @@ def _without_progress(work: Callable[[Part], Result], part: Part) -> Result:
 
 
 def _is_worth_processes(parts: Sequence[Part]) -> bool:
+    if len(parts) < 2 or any(part.given is not None for part in parts):
+        return False
     import loky
 
-    if len(parts) < 2 or loky.cpu_count() < 2 or any(part.given is not None for part in parts):
+    if loky.cpu_count() < 2:
         return False
     ratios = (_PACKING_RATIO if re.search(f"{SUFFIX}$", part.name) else 1 for part in parts)
     sizes_bytes = (part.size_bytes * ratio for part, ratio in zip(parts, ratios, strict=True))

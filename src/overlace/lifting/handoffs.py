@@ -13,6 +13,7 @@ from overlace.trace.arrays import (
     min_by,
     rows_in,
     starts_group,
+    taken,
 )
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.units import US
@@ -27,7 +28,8 @@ def with_handoffs(
 
     The result is sorted by thread (`lane`), and has each call's `order` of issue and `after`.
     """
-    calls = calls.with_columns(lane=rows_in(threads, calls)).filter(pl.col("lane") != NONE)
+    lane = rows_in(threads, calls)
+    calls = taken(calls.with_columns(lane=lane), np.flatnonzero(lane != NONE))
     process = ints(threads["process"].rank("dense")) - 1
     mark_thread, mark_ns = _marks(calls, (ranges, steps), threads)
     begin_ns = min_by(process[mark_thread], mark_ns, len(threads))[process] - 1
@@ -40,18 +42,18 @@ def with_handoffs(
     added = pl.concat(parts, how="diagonal")
     added = added.with_columns(threads[ints(added["lane"])])
 
-    is_handoff = pl.col("kind") == CallKind.HANDOFF
-    calls = pl.concat([added, calls], how="diagonal").sort(
-        "lane", "start_ns", is_handoff, "end_ns", maintain_order=True
-    )
-    issue_ns = np.where(calls.select(is_handoff).to_series(), calls["end_ns"], calls["start_ns"])
-    by_issue = np.lexsort((ints(calls["kind"]) == CallKind.HANDOFF, issue_ns))
+    calls = pl.concat([added, calls], how="diagonal")
+    lane, start_ns, end_ns = (ints(calls[name]) for name in ("lane", "start_ns", "end_ns"))
+    is_handoff = ints(calls["kind"]) == CallKind.HANDOFF
+    rows = np.lexsort((end_ns, is_handoff, start_ns, lane))
+    by_issue = np.lexsort((is_handoff[rows], np.where(is_handoff, end_ns, start_ns)[rows]))
+    calls, is_handoff = taken(calls, rows), is_handoff[rows]
     order = np.empty_like(by_issue)
     order[by_issue] = np.arange(len(order))
     if "pair" not in calls.columns:
         return calls.with_columns(order=order, after=pl.lit(NONE))
-    signals = calls.select(pl.when(~is_handoff).then("pair"))
-    after = rows_in(signals, calls.select(pl.when(is_handoff).then("pair")))
+    signals = calls.select(pl.when(pl.lit(~is_handoff)).then("pair"))
+    after = rows_in(signals, calls.select(pl.when(pl.lit(is_handoff)).then("pair")))
     return calls.with_columns(order=order, after=after)
 
 

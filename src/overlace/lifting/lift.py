@@ -27,10 +27,9 @@ from overlace.trace.arrays import (
     Flags,
     Ints,
     at,
-    filled,
+    constant,
     flags_at,
     ints,
-    numbered,
     rows_in,
 )
 from overlace.trace.launches import Linked
@@ -43,6 +42,18 @@ _STAGING_LEAD_BYTES_PER_NS = 4  # Staging delays a copy's start by no more than 
 
 def lift(linked: Linked, steps: FoundSteps) -> Timeline:
     """Return the recorded timeline, whose `program` holds no recorded start time."""
+    timeline, was_late = _timeline(linked, steps)
+    program = with_resources(timeline, was_late)
+    kinds = with_kinds(timeline, are_apart=steps.are_apart)
+    warmed = with_warm_up_set_aside(replace(timeline, program=kinds))
+    program = replace(
+        program, ops=program.ops.compacted(), steps=warmed, step_kinds=kinds.step_kinds
+    )
+    return replace(timeline, program=with_longest_kind_first(replace(timeline, program=program)))
+
+
+def _timeline(linked: Linked, steps: FoundSteps) -> tuple[Timeline, Flags]:
+    """Also flags the edges that were inferred from timing alone."""
     recorded = gather(linked, steps)
     trace, ops, calls = linked.trace, recorded.ops, recorded.calls
     is_blocking = blocking.blocking_copies(recorded)
@@ -75,7 +86,7 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
     ranges_table = range_table(recorded, trace.ranges, steps.windows)
     last_ns = max(ints(ranges_table["end_ns"]).max(initial=0), calls.end_ns.max(initial=0))
     begin_work_ns, end_work_ns = work_axis(recorded, times.cost_ns, last_ns)
-    call_name, call_names = numbered(recorded.call_table["name"])
+    call_name, call_names = recorded.call_names
     lifted_calls = Calls(
         thread=calls.thread,
         kind=calls.kind,
@@ -87,8 +98,8 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
         return_ns=times.return_ns,
         stall_ns=times.stall_ns,
         after=calls.after,
-        arrives_at=filled(len(calls)),
-        awaits=filled(len(calls)),
+        arrives_at=constant(len(calls)),
+        awaits=constant(len(calls)),
         step=steps.step_at(
             calls.process, np.where(calls.after == NONE, calls.start_ns, calls.end_ns)
         ),
@@ -103,7 +114,7 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
         threads=Threads.from_frame(recorded.threads.rename({"thread": "label"})),
         ops=Operations.blank(),
         edges=edges,
-        calls=lifted_calls,
+        calls=lifted_calls.compacted(),
         waits=waits,
         messages=_messages(recorded, trace.messages),
         ranges=ranges,
@@ -126,7 +137,7 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
         recorder_per_call_ns=trace.overhead_per_call_ns,
         has_host_calls=any(
             call_names[i] != IMPLIED_LAUNCH
-            for i in np.unique(call_name[ops.call[ops.call != NONE]])
+            for i in np.flatnonzero(flags_at(at(call_name, ops.call), len(call_names)))
         ),
     )
     ready_ns = np.maximum(launched_ns, others_end_ns)
@@ -137,9 +148,8 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
         program=program,
         op_ready_ns=np.minimum(
             ops.start_ns,
-            np.max(
-                [launched_ns, ops.stream_free_ns, awaited_ns(recorded, edges.take(~was_late))],
-                axis=0,
+            np.maximum(launched_ns, awaited_ns(recorded, edges.take(~was_late))).clip(
+                ops.stream_free_ns
             ),
         ).clip(ops.start_ns.min()),
         op_start_ns=ops.start_ns,
@@ -148,12 +158,7 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
         call_submit_ns=times.submit_ns,
         call_end_ns=calls.end_ns,
     )
-    program = with_resources(timeline, was_late)
-    kinds = with_kinds(timeline, are_apart=steps.are_apart)
-    timeline = replace(timeline, program=kinds)
-    program = replace(program, steps=with_warm_up_set_aside(timeline), step_kinds=kinds.step_kinds)
-    timeline = replace(timeline, program=program)
-    return replace(timeline, program=with_longest_kind_first(timeline))
+    return timeline, was_late
 
 
 def _messages(recorded: Recorded, table: pl.DataFrame) -> Messages:

@@ -1,6 +1,7 @@
 """Gives each operation its time alone, its stalls, its shape, its collective and its ranges."""
 
 from dataclasses import fields, replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,6 @@ from overlace.program.tables import Collectives, Grids, Operations, RangeKind, S
 from overlace.trace.arrays import (
     LONG_AGO,
     NONE,
-    Flags,
     Ints,
     at,
     filled,
@@ -35,7 +35,13 @@ def with_operations(
     program: Program, recorded: Recorded, ranges: pl.DataFrame, ready_ns: Ints, others_end_ns: Ints
 ) -> Program:
     """`ranges` has the recorded times of the program's ranges."""
-    ops, table, streams = recorded.ops, recorded.op_table, program.streams
+    ops = _timed(recorded, program.streams, ready_ns, others_end_ns).compacted()
+    program = _with_shapes(replace(program, ops=ops), recorded.op_table)
+    return with_traits(replace(program, ops=_in_ranges(program, recorded, ranges)))
+
+
+def _timed(recorded: Recorded, streams: Streams, ready_ns: Ints, others_end_ns: Ints) -> Operations:
+    ops = recorded.ops
     late_ns = ops.start_ns - np.maximum(np.maximum(ready_ns, ops.stream_free_ns), 0)
     # Work that was launched by the time of its GPU's first recorded activity, give or take a
     # hundredth of its wait, queued behind older work.
@@ -57,33 +63,10 @@ def with_operations(
     shared_ns = np.where(shared_ns >= latencies.QUEUED_GAP_NS, shared_ns, 0)
     shared_ns = np.maximum(shared_ns, others_end_ns - ops.start_ns)
 
-    name, names = numbered(table["name"])
-    shapes = table.select(
-        blocks=pl.col("grid_x") * pl.col("grid_y") * pl.col("grid_z"),
-        threads=pl.col("block_x") * pl.col("block_y") * pl.col("block_z"),
-    )
-    axes = table.select(axis.name for axis in fields(Grids))
-    grid, first_with_grid = distinct_rows(axes)
-    collective, collectives = _collectives(table)
-
-    def around_launch(among: Flags) -> Ints:
-        return enclosing(
-            ints(recorded.threads["process"]),
-            (
-                ints(ranges["lane"]),
-                ints(ranges["start_ns"]),
-                ints(ranges["end_ns"]),
-            ),
-            among,
-            at(recorded.calls.thread, ops.call),
-            at(recorded.calls.start_ns, ops.call),
-        )
-
-    operations = replace(
+    return replace(
         Operations.blank(len(ops)),
         stream=ops.stream,
         kind=ops.kind,
-        name=name,
         call=ops.call,
         graph=ops.graph,
         alone_ns=np.maximum(recorded_ns - shared_ns, 0),
@@ -92,6 +75,21 @@ def with_operations(
         backlog_ns=np.where(has_backlog, np.maximum(late_ns, 0), 0),
         bytes=ops.bytes,
         pinning=ops.pinning,
+    )
+
+
+def _with_shapes(program: Program, table: pl.DataFrame) -> Program:
+    name, names = numbered(table["name"])
+    shapes = table.select(
+        blocks=pl.col("grid_x") * pl.col("grid_y") * pl.col("grid_z"),
+        threads=pl.col("block_x") * pl.col("block_y") * pl.col("block_z"),
+    )
+    axes = table.select(axis.name for axis in fields(Grids))
+    grid, first_with_grid = distinct_rows(axes)
+    collective, collectives = _collectives(table)
+    ops = replace(
+        program.ops,
+        name=name,
         blocks=ints(shapes["blocks"]),
         threads_per_block=ints(shapes["threads"]),
         grid=grid,
@@ -100,23 +98,36 @@ def with_operations(
         sm_first=ints(table["sm_first"], 0),
         sm_count=ints(table["sm_count"]),
         collective=collective,
-        step=at(program.calls.step, ops.call),
-        range=around_launch(program.ranges.kind == RangeKind.ANNOTATION),
-        operator=around_launch(program.ranges.kind == RangeKind.OPERATOR),
         activity=ints(table["activity"]),
     )
-    counted = around_launch(ranges["name"].is_in(list(COUNTERS)).to_numpy())
-    operations = with_operator_work(
-        operations, counted, program.ranges, program.operators, program.range_names
-    )
-    program = replace(
+    return replace(
         program,
-        ops=_with_possible_shares(operations, streams, program.gpus),
+        ops=_with_possible_shares(ops, program.streams, program.gpus).compacted(),
         op_names=names,
         grids=Grids.from_frame(axes[first_with_grid]),
         collectives=collectives,
     )
-    return with_traits(program)
+
+
+def _in_ranges(program: Program, recorded: Recorded, ranges: pl.DataFrame) -> Operations:
+    call, kind = program.ops.call, program.ranges.kind
+    around_launch = partial(
+        enclosing,
+        ints(recorded.threads["process"]),
+        (ints(ranges["lane"]), ints(ranges["start_ns"]), ints(ranges["end_ns"])),
+        thread=at(recorded.calls.thread, call),
+        time=at(recorded.calls.start_ns, call),
+    )
+    ops = replace(
+        program.ops,
+        step=at(program.calls.step, call),
+        range=around_launch(kind == RangeKind.ANNOTATION),
+        operator=around_launch(kind == RangeKind.OPERATOR),
+    )
+    is_counted = np.array([name in COUNTERS for name in program.range_names], np.bool_)
+    counted = around_launch(is_counted[program.ranges.name])
+    ops = with_operator_work(ops, counted, program.ranges, program.operators, program.range_names)
+    return ops.compacted()
 
 
 def _collectives(table: pl.DataFrame) -> tuple[Ints, Collectives]:

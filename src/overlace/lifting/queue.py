@@ -3,7 +3,7 @@
 import numpy as np
 
 from overlace.lifting.recorded import Recorded
-from overlace.trace.arrays import NONE, Flags, Ints, at, ints, latest_flagged
+from overlace.trace.arrays import NONE, Flags, Ints, at, latest_flagged
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.units import US
 
@@ -35,7 +35,7 @@ def without_queue_waits(recorded: Recorded, is_blocking_call: Flags) -> tuple[In
         calls.kind, (CallKind.LOAD, CallKind.ALLOC, CallKind.FREE)
     )
     is_full = enqueues & (at(queued, latest_flagged(launches), 0) >= _NEARLY_FULL * deepest)
-    usual_ns = _usual_ns(ints(recorded.call_table["name"].rank("dense"), 0), duration_ns, is_full)
+    usual_ns = _usual_ns(recorded.call_names[0], duration_ns, is_full)
     waited_ns = np.where(is_full, np.maximum(duration_ns - usual_ns, 0), 0)
     blocked = launches & (waited_ns > usual_ns)
     if blocked.sum() < _LEAST_BLOCKED_CALLS or 2 * waited_ns.sum() < usual_ns[is_full].sum():

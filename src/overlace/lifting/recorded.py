@@ -15,12 +15,17 @@ from overlace.trace.arrays import (
     Ints,
     SortedGroups,
     at,
+    distinct,
     filled,
     flags_at,
     ints,
+    max_by,
+    numbered,
     rows_in,
     running_max,
     starts_group,
+    sum_by,
+    taken,
 )
 from overlace.trace.frameworks.call_kinds import SYNCS, CallKind
 from overlace.trace.launches import STREAM, THREAD, Linked
@@ -62,7 +67,7 @@ class RecordedCalls(Table):
 class Recorded:
     ops: RecordedOps
     calls: RecordedCalls
-    # The same rows, with the trace's other columns. `lane` is a row of `streams` or `threads`.
+    # The same rows, with other columns of the trace. An operation's `lane` is a row of `streams`.
     op_table: pl.DataFrame
     call_table: pl.DataFrame
     streams: pl.DataFrame
@@ -81,6 +86,11 @@ class Recorded:
     def ended(self) -> SortedGroups:
         """Searches a stream's operations by when they, and all before them, had ended."""
         return SortedGroups(self.ops.stream, running_max(self.ops.end_ns, self.ops.stream))
+
+    @cached_property
+    def call_names(self) -> tuple[Ints, tuple[str, ...]]:
+        """Each call's number among the names, and the names."""
+        return numbered(self.call_table["name"])
 
     @cached_property
     def first_op(self) -> Ints:
@@ -113,32 +123,30 @@ class Recorded:
 
 def gather(linked: Linked, steps: FoundSteps) -> Recorded:
     trace = linked.trace
-    calls = trace.calls.with_row_index("row")
-    does_work = pl.lit(flags_at(linked.launch, calls.height)) | pl.col("kind").is_in(
-        [*SYNCS, CallKind.MESSAGE]
-    )
-    on_gpu = trace.activities.select("process", "rank").unique("process")
+    does_work = flags_at(linked.launch, trace.calls.height)
+    does_work |= np.isin(ints(trace.calls["kind"]), (*SYNCS, CallKind.MESSAGE))
+    streams = distinct(trace.activities.select("rank", *STREAM)).unique(STREAM)
     # Threads that only poll, such as a watchdog, hold nothing up.
-    threads = pl.concat([calls.filter(does_work).select(THREAD), steps.windows.select(THREAD)])
-    threads = threads.unique().join(on_gpu, on="process").sort(THREAD)
+    working = distinct(trace.calls.select(THREAD).filter(does_work))
+    threads = pl.concat([working, steps.windows.select(THREAD)]).unique()
+    threads = threads.join(streams.select("process", "rank").unique("process"), on="process")
+    threads = threads.sort(THREAD)
+    calls = trace.calls.drop("rank").with_row_index("row")
     calls = with_handoffs(calls, trace.ranges, steps.windows, threads.select(THREAD))
+    new_row = max_by(ints(calls["row"]), np.arange(calls.height), trace.calls.height, NONE)
 
-    streams = trace.activities.select("rank", *STREAM).unique(STREAM).sort("rank", *STREAM)
     described = trace.streams.drop("rank").unique(STREAM, keep="first")
-    streams = streams.join(described, on=STREAM, how="left", maintain_order="left")
-    op_table = trace.activities.with_row_index("activity").with_columns(
-        lane=rows_in(streams.select(STREAM), trace.activities),
-        call=rows_in(
-            calls.select(pl.col("row").cast(pl.Int64)), pl.DataFrame({"row": linked.launch})
-        ),
-    )
-    op_table = op_table.sort("lane", maintain_order=True)
-    recorded_calls = _calls(calls, streams)
+    streams = streams.join(described, on=STREAM, how="left").sort("rank", *STREAM)
+    lane = rows_in(streams.select(STREAM), trace.activities)
+    op_table = trace.activities.drop("rank", "device", "stream").with_row_index("activity")
+    op_table = op_table.with_columns(lane=lane, call=at(new_row, linked.launch))
+    op_table = taken(op_table, np.argsort(lane, kind="stable"))
+    recorded_calls = _calls(calls, streams).compacted()
     return Recorded(
-        ops=_ops(op_table, recorded_calls),
+        ops=_ops(op_table, recorded_calls).compacted(),
         calls=recorded_calls,
         op_table=op_table,
-        call_table=calls,
+        call_table=calls.select("process", "correlation", "name", "is_blocking"),
         streams=streams,
         threads=threads,
         awaited=_awaited(trace.dependencies, op_table),
@@ -171,8 +179,7 @@ def _awaited(dependencies: pl.DataFrame, op_table: pl.DataFrame) -> pl.DataFrame
 def _by_correlation(calls: pl.DataFrame, table: pl.DataFrame, column: str) -> Ints:
     if not table[column].count():
         return filled(table.height)
-    is_last = pl.struct("process", "correlation").is_last_distinct()
-    correlations = calls.select("process", pl.when(is_last).then("correlation"))
+    correlations = calls.select("process", "correlation")
     return rows_in(correlations, table.select("process", correlation=column))
 
 
@@ -202,19 +209,18 @@ def _calls(calls: pl.DataFrame, streams: pl.DataFrame) -> RecordedCalls:
 
 def _ops(table: pl.DataFrame, calls: RecordedCalls) -> RecordedOps:
     stream, call, end_ns = ints(table["lane"]), ints(table["call"]), ints(table["end_ns"])
-    launch = ("process", "correlation")
-    shares_a_launch = pl.col("correlation").is_not_null() & (
-        (pl.col("kind") == Kind.KERNEL.name.lower()).sum().over(launch) > 1
-    )
-    from_graph_launch = pl.lit(at(calls.kind, call) == CallKind.GRAPH_LAUNCH)
-    graph = table.select(
-        pl.when(shares_a_launch | from_graph_launch).then(pl.col("activity").min().over(launch))
-    )
+    last_of_launch = rows_in(table.select("process", "correlation"), table)
+    kernels = sum_by(last_of_launch, ints(table["kind"]) == Kind.KERNEL, table.height)
+    is_node = (at(kernels, last_of_launch, 0) > 1) | (at(calls.kind, call) == CallKind.GRAPH_LAUNCH)
+    graph = filled(table.height)
+    if is_node.any():
+        first = table.select(pl.col("activity").min().over("process", "correlation"))
+        graph = np.where(is_node, ints(first.to_series()), NONE)
     return RecordedOps.from_frame(
         table,
         stream=stream,
         order=at(calls.order, call),
-        graph=ints(graph.to_series()),
+        graph=graph,
         pinning=ints(table["pinned"]),
         stream_free_ns=np.where(
             starts_group(stream), LONG_AGO, np.roll(running_max(end_ns, stream), 1)

@@ -1,7 +1,7 @@
 """Small tools for tables that are held as parallel numpy arrays."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -16,16 +16,20 @@ NONE = -1  # In a column of row numbers: no row.
 LONG_AGO = -(2**61)
 NEVER = 2**61
 
+_FEW_GROUPS, _FEW_ROWS = 64, 1000
+_SLOTS_PER_ROW = 8  # A table of all possible keys is quicker than a join, up to this size.
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Columns:
     """A table whose fields are arrays of one length. Nobody writes into them."""
 
     def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
+        return len(getattr(self, next(iter(self.__dataclass_fields__))))
 
     def take(self, rows: Ints | Flags) -> Self:
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
+        places = np.flatnonzero(rows) if np.asarray(rows).dtype == np.bool_ else rows
+        return type(self)(**{n: getattr(self, n)[places] for n in self.__dataclass_fields__})
 
     def extended(self, other: Self) -> Self:
         return concatenated([self, other])
@@ -37,19 +41,29 @@ class Columns:
             columns[name][rows] = value
         return replace(self, **columns)
 
+    def compacted(self) -> Self:
+        """Most traces leave many columns with one value throughout. Keep that value once."""
+        columns = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        for name, column in columns.items():
+            if len(column) > _FEW_ROWS and column[0] == column[-1] and (column == column[0]).all():
+                columns[name] = np.broadcast_to(column[0], len(column))
+        return type(self)(**columns)
+
 
 Table = TypeVar("Table", bound=Columns)
 
 
 def concatenated(tables: Sequence[Table]) -> Table:
-    names = (f.name for f in fields(tables[0]))
-    return replace(tables[0], **{n: np.concatenate([getattr(t, n) for t in tables]) for n in names})
+    names = tables[0].__dataclass_fields__
+    return type(tables[0])(**{n: np.concatenate([getattr(t, n) for t in tables]) for n in names})
 
 
 def ints(column: pl.Series, missing: int = NONE) -> Ints:
     physical = column.to_physical()
     if physical.dtype.is_integer() and not physical.has_nulls():  # Each polars call costs 0.1 ms.
         return physical.to_numpy().astype(np.int64, copy=False)
+    if physical.null_count() == len(physical):
+        return constant(len(physical), missing)
     return physical.cast(pl.Int64).fill_null(missing).to_numpy()
 
 
@@ -57,9 +71,22 @@ def filled(count: int, value: int = NONE) -> Ints:
     return np.full(count, value, dtype=np.int64)
 
 
+def constant(count: int, value: int = NONE) -> Ints:
+    """A read-only column that takes no memory."""
+    return np.broadcast_to(np.int64(value), count)
+
+
 def flags_at(rows: Ints, count: int) -> Flags:
     flags = np.zeros(count, dtype=np.bool_)
     flags[rows[rows != NONE]] = True
+    return flags
+
+
+def one_of(column: Ints, values: Iterable[int]) -> Flags:
+    """`np.isin` for a few values, at a fifth of its cost."""
+    flags = np.zeros(len(column), dtype=np.bool_)
+    for value in values:
+        flags |= column == int(value)
     return flags
 
 
@@ -72,7 +99,20 @@ def at(values: NDArray[Any], rows: Ints, missing: Any = NONE) -> NDArray[Any]:
 
 def gathered(column: pl.Series, rows: Ints) -> pl.Series:
     """Return `column[rows]`, with null where a row is NONE."""
-    return column.gather(pl.Series(rows).replace(NONE, None))
+    places = pl.Series(rows)
+    return column.gather(places.set(places == NONE, None) if NONE in rows else places)
+
+
+def taken(frame: pl.DataFrame, rows: Ints) -> pl.DataFrame:
+    """Return `frame[rows]`, without a copy where those are all its rows in their order."""
+    is_whole = len(rows) == frame.height and (rows[1:] > rows[:-1]).all()
+    return frame if is_whole else frame[rows]
+
+
+def distinct(frame: pl.DataFrame) -> pl.DataFrame:
+    """The distinct rows, in order, of integer columns that seldom change from row to row."""
+    changes = np.flatnonzero(starts_group(*(ints(column, LONG_AGO) for column in frame)))
+    return frame[changes].unique(maintain_order=True)
 
 
 def starts_group(*keys: NDArray[Any]) -> Flags:
@@ -94,6 +134,10 @@ def latest_flagged(flags: Flags) -> Ints:
 
 
 def running_max(values: NDArray[Any], group: Ints) -> NDArray[Any]:
+    """The largest value so far in each row's group."""
+    first = np.flatnonzero(starts_group(group))
+    if len(first) <= _FEW_GROUPS and len(set(group[first].tolist())) == len(first):
+        return np.concatenate([np.maximum.accumulate(part) for part in np.split(values, first[1:])])
     frame = pl.DataFrame({"value": values, "group": group})
     return frame.select(pl.col("value").cum_max().over("group")).to_series().to_numpy()
 
@@ -128,11 +172,38 @@ def numbered(column: pl.Series) -> tuple[Ints, tuple[str, ...]]:
 
 
 def rows_in(keys: pl.DataFrame, frame: pl.DataFrame) -> Ints:
-    """For each row of `frame`, the row of `keys` that equals it in all the columns of `keys`."""
-    joined = frame.select(keys.columns).join(
-        keys.with_row_index("key_row"), on=keys.columns, how="left", maintain_order="left"
-    )
+    """For each row of `frame`, the last row of `keys` that equals it in all the columns of `keys`."""
+    if (rows := _rows_by_slot(keys, frame)) is not None:
+        return rows
+    last = keys.with_row_index("key_row").unique(keys.columns, keep="last")
+    joined = frame.select(keys.columns).join(last, keys.columns, "left", maintain_order="left")
     return ints(joined["key_row"])
+
+
+def _rows_by_slot(keys: pl.DataFrame, frame: pl.DataFrame) -> Ints | None:
+    """Look integers up in a table with a slot for each possible key. None if there are too many."""
+    slots, count = (filled(keys.height, 0), filled(frame.height, 0)), 1
+    has_none = np.zeros(keys.height, np.bool_), np.zeros(frame.height, np.bool_)
+    for key in keys:
+        if not key.dtype.is_signed_integer():
+            return None
+        low, high = key.min(), key.max()
+        if not (isinstance(low, int) and isinstance(high, int)):
+            return filled(frame.height)
+        stride, count = count, count * (high - low + 1)
+        if count > _SLOTS_PER_ROW * (keys.height + frame.height) or low < LONG_AGO:
+            return None
+        for column, slot, is_outside in zip((key, frame[key.name]), slots, has_none, strict=True):
+            values = ints(column, low - 1)
+            is_outside |= (values < low) | (values > high)
+            if high > low:
+                slot += (values - low) * stride
+    for slot, is_outside in zip(slots, has_none, strict=True):
+        slot[is_outside] = NONE
+    row = filled(count + 1)
+    np.maximum.at(row, slots[0], np.arange(keys.height))
+    row[NONE] = NONE
+    return row[slots[1]]
 
 
 def nearest(

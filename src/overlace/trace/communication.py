@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from overlace.trace.arrays import NONE, Flags, Ints, at, gathered, ints, rows_in
+from overlace.trace.arrays import NONE, Flags, Ints, at, distinct, gathered, ints, rows_in
 from overlace.trace.frameworks.communication import (
     COLLECTIVE_RANGE,
     COMPUTE_KERNEL,
@@ -13,9 +13,12 @@ from overlace.trace.frameworks.communication import (
     is_communication,
 )
 from overlace.trace.frameworks.names import qualified_name
+from overlace.trace.intervals import Intervals
 from overlace.trace.launches import THREAD, Linked
 from overlace.trace.nesting import Nesting
 from overlace.trace.tables import Kind
+
+_RANGE = ("kind", "name", "start_ns", "end_ns")
 
 
 def communicates(activities: pl.DataFrame) -> Flags:
@@ -28,16 +31,19 @@ def communicates(activities: pl.DataFrame) -> Flags:
 def with_collectives_marked(linked: Linked) -> Linked:
     """Set `collective` for the other work that a collective's operator or range launched."""
     trace = linked.trace
-    activities, ranges = trace.activities, trace.ranges.filter(pl.col("kind") != "python")
+    activities, ranges = trace.activities, trace.ranges.select(*THREAD, *_RANGE)
+    ranges = ranges.filter(pl.col("kind") != "python")
     names = [name for name in ranges["name"].unique() if COLLECTIVE_RANGE.match(name)]
     if not names:
         return linked
     is_collective = ranges["name"].is_in(names).to_numpy()
-    unfused = [name for name in names if not FUSED_WITH_COMPUTE.search(name)]
-    is_operator = (ranges["kind"] == "operator").to_numpy()
-    around = _around_launches(linked, ranges, is_collective)
+    collectives = ranges.filter(is_collective)
     # An operator inside a collective, such as the aten::cat that flattens its input, computes.
-    nearest = _around_launches(linked, ranges, is_collective | is_operator)
+    during = Intervals.union(ints(collectives["start_ns"]), ints(collectives["end_ns"]))
+    is_operator = (ranges["kind"] == "operator").to_numpy()
+    ranges = ranges.filter(is_collective | is_operator & during.contains(ints(ranges["start_ns"])))
+    around, nearest = (_around_launches(linked, rows) for rows in (collectives, ranges))
+    unfused = [name for name in names if not FUSED_WITH_COMPUTE.search(name)]
     is_inside = at(ranges["name"].is_in(unfused).to_numpy(), nearest, False)
     computing = [n for n in activities["name"].unique() if COMPUTE_KERNEL.match(qualified_name(n))]
     is_inside &= ~activities["name"].is_in(computing).to_numpy()
@@ -45,16 +51,15 @@ def with_collectives_marked(linked: Linked) -> Linked:
     is_marked = (is_inside & np.isin(kind, (Kind.KERNEL, Kind.D2D))) | (
         (around != NONE) & (kind == Kind.P2P)
     )
-    collective = gathered(ranges["name"], around)
+    collective = gathered(collectives["name"], around)
     marks = pl.when(pl.Series(is_marked & ~communicates(activities))).then(collective)
     activities = activities.with_columns(pl.col("collective").fill_null(marks))
     return replace(linked, trace=replace(trace, activities=activities))
 
 
-def _around_launches(linked: Linked, ranges: pl.DataFrame, among: Flags) -> Ints:
-    """The innermost of the flagged ranges around each activity's launch, on the same thread."""
-    rows, calls = np.flatnonzero(among), linked.trace.calls
-    threads, ranges = calls.select(THREAD).unique(maintain_order=True), ranges[rows]
+def _around_launches(linked: Linked, ranges: pl.DataFrame) -> Ints:
+    """The innermost of these ranges around each activity's launch, on the same thread."""
+    threads = distinct(ranges.select(THREAD))
     nesting = Nesting(rows_in(threads, ranges), ints(ranges["start_ns"]), ints(ranges["end_ns"]))
-    thread = at(rows_in(threads, calls), linked.launch, len(threads))
-    return at(rows, nesting.innermost(thread, linked.issue_ns))
+    thread = at(rows_in(threads, linked.trace.calls), linked.launch)
+    return nesting.innermost(thread, linked.issue_ns)

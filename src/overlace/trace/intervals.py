@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from overlace.trace.arrays import LONG_AGO, NEVER, Flags, Ints, at
+from overlace.trace.pairing import pairs_in_ranges
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,15 @@ class Intervals:
 
     @classmethod
     def union(cls, starts: Ints, ends: Ints) -> "Intervals":
-        has_length = ends > starts
-        starts, ends = starts[has_length], ends[has_length]
+        if not (has_length := ends > starts).all():
+            starts, ends = starts[has_length], ends[has_length]
+        if (starts[1:] > ends[:-1]).all():
+            return cls(starts, ends)
         order = np.argsort(starts, kind="stable")
         starts, reach = starts[order], np.maximum.accumulate(ends[order])
-        opens = np.ones(len(starts), dtype=np.bool_)
-        opens[1:] = starts[1:] > reach[:-1]
-        return cls(starts[opens], reach[np.roll(opens, -1)])
+        is_edge = np.ones(len(starts) + 1, dtype=np.bool_)
+        is_edge[1:-1] = starts[1:] > reach[:-1]
+        return cls(starts[is_edge[:-1]], reach[is_edge[1:]])
 
     @classmethod
     def one(cls, start: int, end: int) -> "Intervals":
@@ -33,16 +36,26 @@ class Intervals:
         return len(self.starts)
 
     def __or__(self, other: "Intervals") -> "Intervals":
-        return Intervals.union(np.r_[self.starts, other.starts], np.r_[self.ends, other.ends])
+        return Intervals.union(
+            np.append(self.starts, other.starts), np.append(self.ends, other.ends)
+        )
 
     def __invert__(self) -> "Intervals":
-        return Intervals.union(np.r_[LONG_AGO, self.ends], np.r_[self.starts, NEVER])
+        return Intervals.union(np.append(LONG_AGO, self.ends), np.append(self.starts, NEVER))
 
     def __and__(self, other: "Intervals") -> "Intervals":
-        return ~(~self | ~other)
+        few, many = sorted((self, other), key=len)
+        one, another = pairs_in_ranges(
+            np.searchsorted(many.ends, few.starts, side="right"),
+            np.searchsorted(many.starts, few.ends),
+        )
+        return Intervals.union(
+            np.maximum(few.starts[one], many.starts[another]),
+            np.minimum(few.ends[one], many.ends[another]),
+        )
 
     def __sub__(self, other: "Intervals") -> "Intervals":
-        return ~(~self | other)
+        return self & ~other
 
     @property
     def total(self) -> int:

@@ -5,13 +5,24 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from overlace.trace.arrays import NONE, Flags, Ints, ints, numbered, rows_in, starts_group
+from overlace.trace.arrays import (
+    NONE,
+    Flags,
+    Ints,
+    distinct,
+    ints,
+    numbered,
+    rows_in,
+    starts_group,
+    taken,
+)
 from overlace.trace.frameworks.call_kinds import LAUNCHES, SYNCS, CallKind
 from overlace.trace.frameworks.host_ranges import ONCE_A_PASS, OPTIMIZER_STEP
 from overlace.trace.frameworks.kernel_traits import sampling_kernels
 from overlace.trace.launches import Linked
 from overlace.trace.tables import Kind
 
+_TIMES = ("start_ns", "end_ns")
 _SIDE_THREAD = 0.2  # Of the launches of the busiest thread.
 _SCALAR_BYTES = 1024  # A smaller copy carries a scalar or a shape, and no batch.
 
@@ -72,12 +83,16 @@ def work_of(linked: Linked, process: int) -> Work:
     thread = ints(trace.calls["thread"])[linked.launch[rows]]
     rows = rows[~_is_on_side_thread(thread, ints(trace.activities["stream"])[rows])]
     rows = rows[np.argsort(linked.issue_ns[rows], kind="stable")]
-    launched, launches = trace.activities[rows], trace.calls[linked.launch[rows]]
-    issue_ns, kinds = ints(launches["start_ns"]), launched.select("name", "device", "stream")
+    launched = trace.activities.select("name", "device", "stream", "kind", "bytes", *_TIMES)
+    launched = taken(launched, rows)
+    launches = trace.calls.select("thread", "kind", *_TIMES)[linked.launch[rows]]
+    issue_ns, (name, work_names) = ints(launches["start_ns"]), numbered(launched["name"])
+    streams = distinct(launched.select("device", "stream"))
+    kinds = pl.DataFrame({"kind": name * streams.height + rows_in(streams, launched)})
     crosses_to_host = np.isin(ints(launched["kind"]), (Kind.H2D, Kind.D2H))
-    syncs = trace.calls.filter(pl.col("kind").is_in(SYNCS), process=process)
-    all_launches = trace.calls.select("process", "kind", "start_ns")
-    all_launches = all_launches.filter(pl.col("kind").is_in(LAUNCHES), process=process)
+    calls = trace.calls.select("process", "kind", "start_ns").filter(process=process)
+    syncs = calls.filter(np.isin(ints(calls["kind"]), SYNCS))
+    launches_ns = ints(calls["start_ns"])[np.isin(ints(calls["kind"]), LAUNCHES)]
     sync_ns = np.sort(ints(syncs["start_ns"]))
     ranges = trace.ranges.select("process", "kind", "name", "start_ns", "end_ns")
     ranges = ranges.filter(pl.col("kind") != "python", process=process)
@@ -92,7 +107,7 @@ def work_of(linked: Linked, process: int) -> Work:
     # A framework's operators copy scalars and wait for their stream anywhere, also within a layer.
     is_data = crosses_to_host & ((ints(launched["bytes"]) > _SCALAR_BYTES) | (not has_operators))
     own_syncs = syncs.filter(kind=CallKind.SYNC_DEVICE) if has_operators else syncs
-    token_ns = issue_ns[:0] if has_operators else issue_ns[_picks_a_token(launched["name"])] + 1
+    token_ns = issue_ns[:0] if has_operators else issue_ns[_picks_a_token(name, work_names)] + 1
     optimizer_ns = np.sort(ints(named(OPTIMIZER_STEP)["end_ns"]))
     whole_step_ns = np.r_[
         token_ns,
@@ -104,7 +119,7 @@ def work_of(linked: Linked, process: int) -> Work:
         issue_ns=issue_ns,
         issued_ns=ints(launches["end_ns"]),
         thread=ints(launches["thread"]),
-        name=numbered(launched["name"].fill_null(""))[0],
+        name=name,
         # The same work on another stream is a chunk of one step, not the next step.
         token=rows_in(kinds.unique(maintain_order=True), kinds),
         end_ns=np.maximum.accumulate(ints(launched["end_ns"])),
@@ -115,17 +130,18 @@ def work_of(linked: Linked, process: int) -> Work:
         sync_ns=sync_ns,
         pass_end_ns=optimizer_ns if len(optimizer_ns) else token_ns,
         whole_step_ns=np.sort(whole_step_ns),
-        last_launch_ns=int(ints(all_launches["start_ns"]).max(initial=0)),
+        last_launch_ns=int(launches_ns.max(initial=0)),
         has_operators=has_operators,
         queued_count=queued_count,
     )
 
 
-def _picks_a_token(names: pl.Series) -> Flags:
+def _picks_a_token(name: Ints, names: tuple[str, ...]) -> Flags:
     """Sampling may take several kernels, of which the commonest runs in every step."""
-    samples = names.is_in(sampling_kernels(names.drop_nulls().unique().to_list()))
-    commonest = names.filter(samples).mode().sort().head(1)
-    return names.is_in(commonest.to_list()).fill_null(False).to_numpy()
+    counts = np.bincount(name, minlength=len(names))
+    samples = map(names.index, sorted(sampling_kernels(names)))
+    is_commonest: Flags = name == max(samples, key=counts.__getitem__, default=NONE)
+    return is_commonest
 
 
 def _is_on_side_thread(thread: Ints, stream: Ints) -> Flags:

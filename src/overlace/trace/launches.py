@@ -5,13 +5,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from overlace.trace.arrays import NONE, Ints, at, ints, numbered, rows_in
+from overlace.trace.arrays import (
+    NONE,
+    Ints,
+    at,
+    flags_at,
+    ints,
+    max_by,
+    numbered,
+    rows_in,
+    running_max,
+    starts_group,
+    taken,
+)
 from overlace.trace.frameworks.call_kinds import CallKind, call_kind
 from overlace.trace.tables import Trace
 from overlace.units import US
 
 THREAD = ("process", "thread")
 STREAM = ("process", "device", "stream")
+_LAUNCH = ("process", "correlation")
 
 # Shorter calls that neither launch nor wait are just host time.
 _NOTABLE_CALL_NS = 50 * US
@@ -33,36 +46,37 @@ class Linked:
 
 
 def link(trace: Trace) -> Linked:
-    key = ("process", "correlation")
-    name, names = numbered(trace.calls["name"])
-    launched = rows_in(trace.activities.select(key).drop_nulls().unique(), trace.calls) != NONE
-    kind = np.array([call_kind(text) for text in names], dtype=np.int64)[name]
-    kind[launched & (kind < CallKind.LAUNCH)] = CallKind.LAUNCH
-    is_blocking = trace.calls["is_blocking"].fill_null(False).to_numpy()
-    kind[is_blocking & (kind == CallKind.COPY_ASYNC)] = CallKind.COPY
-    calls = trace.calls.with_columns(kind=kind)
-    is_notable = pl.col("end_ns") - pl.col("start_ns") >= _NOTABLE_CALL_NS
-    calls = calls.filter((pl.col("kind") != CallKind.OTHER) | is_notable)
-    calls = _with_polling_joined(_with_messages_apart(calls.sort(THREAD, maintain_order=True)))
+    calls = trace.calls.select(*THREAD, "start_ns", "end_ns", "correlation", row=pl.row_index())
+    calls = calls.with_columns(kind=_kinds(trace))
+    is_notable = ints(calls["end_ns"]) - ints(calls["start_ns"]) >= _NOTABLE_CALL_NS
+    rows = np.flatnonzero((ints(calls["kind"]) != CallKind.OTHER) | is_notable)
+    rows = rows[np.lexsort([ints(calls[name])[rows] for name in reversed(THREAD)])]
+    calls = _with_polling_joined(_with_messages_apart(taken(calls, rows)))
 
     # A driver call inside a runtime call is part of it.
-    reach = pl.col("end_ns").cum_max().shift().over(THREAD)
-    is_inside = ((pl.col("end_ns") <= reach) & (pl.col("start_ns") < reach)).fill_null(False)
-    calls = calls.with_columns(
-        outer=(~is_inside).cum_sum() - 1,
-        is_inside=is_inside,
-        start_ns=pl.max_horizontal("start_ns", reach),
+    start_ns, end_ns, kind = (ints(calls[name]) for name in ("start_ns", "end_ns", "kind"))
+    is_first = starts_group(*(ints(calls[name]) for name in THREAD))
+    reach_ns = np.where(is_first, start_ns, np.roll(running_max(end_ns, np.cumsum(is_first)), 1))
+    is_outer = (end_ns > reach_ns) | (start_ns >= reach_ns)
+    outer, rows = np.cumsum(is_outer) - 1, np.flatnonzero(is_outer)
+    is_vague = kind[rows] < CallKind.LOAD
+    kept = taken(trace.calls, ints(calls["row"])[rows]).with_columns(
+        start_ns=np.maximum(start_ns, reach_ns)[rows],
+        end_ns=end_ns[rows],
+        kind=np.where(is_vague, max_by(outer, kind, len(rows)), kind[rows]),
     )
-    by_correlation = calls.drop_nulls("correlation").unique(key, keep="last", maintain_order=True)
-    launch = at(
-        ints(by_correlation["outer"]), rows_in(by_correlation.select(key), trace.activities)
-    )
-    is_vague = pl.col("kind") < CallKind.LOAD
-    calls = calls.with_columns(
-        pl.when(is_vague).then(pl.col("kind").max().over("outer")).otherwise("kind")
-    )
-    calls = calls.filter(~pl.col("is_inside")).drop("outer", "is_inside")
-    return Linked(trace=replace(trace, calls=calls), launch=launch)
+    launch = at(outer, rows_in(calls.select(_LAUNCH), trace.activities))
+    return Linked(trace=replace(trace, calls=kept), launch=launch)
+
+
+def _kinds(trace: Trace) -> Ints:
+    name, names = numbered(trace.calls["name"])
+    kind: Ints = np.array([call_kind(text) for text in names], dtype=np.int64)[name]
+    launched = rows_in(trace.activities.select(_LAUNCH), trace.calls) != NONE
+    kind[launched & (kind < CallKind.LAUNCH)] = CallKind.LAUNCH
+    is_blocking = ints(trace.calls["is_blocking"], 0) > 0
+    kind[is_blocking & (kind == CallKind.COPY_ASYNC)] = CallKind.COPY
+    return kind
 
 
 def _with_messages_apart(calls: pl.DataFrame) -> pl.DataFrame:
@@ -90,17 +104,14 @@ def _with_messages_apart(calls: pl.DataFrame) -> pl.DataFrame:
 
 def _with_polling_joined(calls: pl.DataFrame) -> pl.DataFrame:
     """Make one call of each long run of queries, which may be a busy wait. Drop other queries."""
-    is_query = pl.col("kind") == CallKind.QUERY
-    runs = calls.with_columns(run=pl.struct(*THREAD, is_query).rle_id())
-    run_end = pl.col("end_ns").max().over("run")
-    is_polling = (pl.len().over("run") >= _POLLING_CALLS) & (
-        run_end - pl.col("start_ns") >= _POLLING_NS
-    )
-    return (
-        runs.with_columns(
-            keep=~is_query | (is_polling & pl.col("run").is_first_distinct()),
-            end_ns=pl.when(is_query).then(run_end).otherwise("end_ns"),
-        )
-        .filter("keep")
-        .drop("run", "keep")
-    )
+    is_query = ints(calls["kind"]) == CallKind.QUERY
+    if not is_query.any():
+        return calls
+    first = np.flatnonzero(starts_group(is_query, *(ints(calls[name]) for name in THREAD)))
+    end_ns = ints(calls["end_ns"]).copy()
+    run_end_ns = np.maximum.reduceat(end_ns, first)
+    is_polling = is_query[first] & (np.diff(first, append=calls.height) >= _POLLING_CALLS)
+    is_polling &= run_end_ns - ints(calls["start_ns"])[first] >= _POLLING_NS
+    end_ns[first[is_polling]] = run_end_ns[is_polling]
+    is_kept = ~is_query | flags_at(first[is_polling], calls.height)
+    return calls.with_columns(end_ns=end_ns).filter(is_kept)

@@ -9,7 +9,9 @@ from overlace.trace.arrays import (
     SortedGroups,
     argmax_by,
     at,
+    filled,
     previous_in_group,
+    running_max,
     sum_by,
 )
 
@@ -19,17 +21,19 @@ class Nesting:
 
     def __init__(self, thread: Ints, start: Ints, end: Ints) -> None:
         self._rows = np.lexsort((-end, start, thread))
-        thread, self._end = thread[self._rows], end[self._rows]
+        thread, end = thread[self._rows], end[self._rows]
+        self._end = np.append(end, np.iinfo(np.int64).max)  # A climb stops at NONE.
         self._search = SortedGroups(thread, start[self._rows])
-        self._parent = previous_in_group(thread)
-        self._climb(self._parent, self._end)
+        is_outermost = end > np.roll(running_max(end, thread), 1)
+        self._parent = np.where(is_outermost, NONE, previous_in_group(thread))
+        self._climb(self._parent, end)
 
     def _climb(self, candidate: Ints, reach: Ints) -> None:
         """Move each candidate outward, in place, until it lasts up to `reach`."""
-        todo = np.flatnonzero(candidate != NONE)
-        while len(todo := todo[self._end[candidate[todo]] < reach[todo]]):
-            candidate[todo] = self._parent[candidate[todo]]
-            todo = todo[candidate[todo] != NONE]
+        todo = np.flatnonzero(self._end[candidate] < reach)
+        while len(todo):
+            candidate[todo] = outer = self._parent[candidate[todo]]
+            todo = todo[self._end[outer] < reach[todo]]
 
     def innermost(self, thread: Ints, time: Ints) -> Ints:
         candidate = self._search.last_up_to(thread, time)
@@ -51,6 +55,8 @@ def enclosing(
     thread that holds most of the process's ranges.
     """
     rows = np.flatnonzero(among)
+    if not (len(rows) and len(thread)):
+        return filled(len(thread))
     range_thread, start, end = (column[rows] for column in ranges)
     nesting = Nesting(range_thread, start, end)
     inner = nesting.innermost(thread, time)

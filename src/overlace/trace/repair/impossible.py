@@ -1,14 +1,30 @@
 """Leaves out device activities whose times cannot be true, as after a profiler's bad timestamp."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
+import numpy as np
 import polars as pl
 
-from overlace.trace.arrays import gathered, nearest
+from overlace.trace.arrays import (
+    NEVER,
+    NONE,
+    Columns,
+    Flags,
+    Ints,
+    at,
+    filled,
+    flags_at,
+    ints,
+    min_by,
+    numbered,
+    starts_group,
+)
 from overlace.trace.frameworks.apis import CUDA
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.frameworks.names import kernel_label
 from overlace.trace.launches import STREAM, Linked
+from overlace.trace.tables import Kind
 from overlace.units import MS, SECOND, US, format_ns
 
 _SLACK_NS = 1 * MS  # Drift between the clocks is less than this from one event to the next.
@@ -19,91 +35,144 @@ _LEAST_TIMED_NS = 5 * US  # A kernel that otherwise takes this long does not rou
 _MOST_DISORDERED = 0.05
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Work(Columns):
+    """The activities that have a launch, by stream and then in launch order."""
+
+    row: Ints
+    process: Ints  # Counted from 0.
+    device: Ints
+    stream: Ints
+    name: Ints
+    is_kernel: Flags
+    is_ordered: Flags
+    launch_ns: Ints
+    launched_ns: Ints
+    start_ns: Ints
+    end_ns: Ints
+    overrun_ns: Ints  # Past the end of the first synchronisation after its launch. 0 without one.
+    syncs_device: Flags
+
+    @property
+    def duration_ns(self) -> Ints:
+        return self.end_ns - self.start_ns
+
+    @property
+    def opens_stream(self) -> Flags:
+        return starts_group(self.process, self.device, self.stream)
+
+
 def without_impossible(linked: Linked) -> tuple[Linked, pl.DataFrame]:
     """Also returns the launch `call` and the `fault` of each dropped activity, the longest first."""
     work = _launched_work(linked)
-    start, end, duration = pl.col("start_ns"), pl.col("end_ns"), pl.col("duration_ns")
-    delay = start - pl.col("launch_ns")
-    is_early = (delay < -_SLACK_NS) & (
-        (start < start.shift().over(STREAM) - _SLACK_NS).fill_null(False)
-        | (delay < pl.min_horizontal(delay.median().over("process"), 0) - SECOND)
-    )
-    work = work.with_columns(
-        is_early=is_early,
-        is_odd=duration > _ODD_DURATION * duration.quantile(0.5, "lower").over("name"),
-    )
-    is_untimed = (duration == 0) & (pl.col("kind") == "kernel")
-    is_untimed &= duration.filter(duration > 0).min().over("name") > _LEAST_TIMED_NS
-    is_long = pl.col("is_odd") | (end - pl.col("sync_end_ns") > _LONG_OVERRUN_NS).fill_null(False)
-    is_certain = is_untimed | _outlasts_its_synchronisation() | (_is_overtaken() & is_long)
-    is_disordered = (pl.col("is_early") | _is_overtaken()) & ~is_certain
-    are_few = is_disordered.sum() <= max(_MOST_DISORDERED * work.height, 1)
-    impossible = work.filter(is_certain | (is_disordered & are_few))
-    if impossible.is_empty():
+    is_odd, is_untimed = _unusual_durations(work)
+    is_early = _starts_early(work)
+    is_overtaken = _is_overtaken(work, is_early, is_odd)
+    is_long = is_odd | (work.overrun_ns > _LONG_OVERRUN_NS)
+    is_certain = is_untimed | _outlasts_its_synchronisation(work, is_odd) | (is_overtaken & is_long)
+    is_disordered = (is_early | is_overtaken) & ~is_certain
+    are_few = is_disordered.sum() <= max(_MOST_DISORDERED * len(work), 1)
+    rows = np.flatnonzero(is_certain | (is_disordered & are_few))
+    if not len(rows):
         return linked, pl.DataFrame(schema={"call": pl.Int64, "fault": pl.String})
-    impossible = impossible.sort("duration_ns", "row", descending=[True, False])
-    is_late = (pl.col("sync_end_ns") < end).fill_null(False)
-    rows = impossible.select("name", "duration_ns", "is_early", is_late).rows()
-    is_kept = ~pl.int_range(len(linked.launch), eager=True).is_in(impossible["row"].to_list())
-    trace = replace(linked.trace, activities=linked.trace.activities.filter(is_kept))
+    rows = rows[np.lexsort((work.row[rows], -work.duration_ns[rows]))]
+    dropped, activities = work.take(rows), linked.trace.activities
+    names, durations_ns = activities["name"][dropped.row], dropped.duration_ns.tolist()
+    faults = map(_described, names, durations_ns, is_early[rows], dropped.overrun_ns > 0)
+    is_kept = ~flags_at(dropped.row, activities.height)
+    trace = replace(linked.trace, activities=activities.filter(is_kept))
     return (
-        Linked(trace=trace, launch=linked.launch[is_kept.to_numpy()]),
-        impossible.select("call", fault=pl.Series([_described(*row) for row in rows])),
+        Linked(trace=trace, launch=linked.launch[is_kept]),
+        pl.DataFrame({"call": linked.launch[dropped.row], "fault": list(faults)}),
     )
 
 
-def _launched_work(linked: Linked) -> pl.DataFrame:
-    """The activities in launch order, each with the first synchronisation that followed."""
-    calls, launch = linked.trace.calls, linked.launch
-    # CUDA runs a stream in order. A graph's nodes, and HIP's and OpenCL's queues, may not be.
-    is_ordered = calls["name"].str.starts_with(CUDA.call_pattern) & (
-        calls["kind"] != CallKind.GRAPH_LAUNCH
+def _launched_work(linked: Linked) -> _Work:
+    activities, calls = linked.trace.activities, linked.trace.calls
+    rows = np.flatnonzero(linked.launch != NONE)
+    process, device, stream = (ints(activities[name]) for name in STREAM)
+    launched_ns = ints(calls["end_ns"])[linked.launch[rows]]
+    order = np.lexsort((launched_ns, stream[rows], device[rows], process[rows]))
+    rows, launched_ns = rows[order], launched_ns[order]
+    call, kind, end_ns = linked.launch[rows], ints(calls["kind"]), ints(activities["end_ns"])[rows]
+    sync = _next_synchronisations(calls, process[rows], launched_ns)
+    is_cuda = calls["name"].str.starts_with(CUDA.call_pattern).to_numpy()
+    return _Work(
+        row=rows,
+        process=np.cumsum(starts_group(process[rows])) - 1,
+        device=device[rows],
+        stream=stream[rows],
+        name=numbered(activities["name"])[0][rows],
+        is_kernel=ints(activities["kind"])[rows] == Kind.KERNEL,
+        # CUDA runs a stream in order. A graph's nodes, and HIP's and OpenCL's queues, may not be.
+        is_ordered=(is_cuda & (kind != CallKind.GRAPH_LAUNCH))[call],
+        launch_ns=ints(calls["start_ns"])[call],
+        launched_ns=launched_ns,
+        start_ns=ints(activities["start_ns"])[rows],
+        end_ns=end_ns,
+        overrun_ns=np.where(sync == NONE, 0, end_ns - ints(calls["end_ns"])[sync]),
+        syncs_device=at(kind, sync) == CallKind.SYNC_DEVICE,
     )
-    work = linked.trace.activities.select(*STREAM, "kind", "name", "start_ns", "end_ns")
-    work = work.with_columns(
-        row=pl.int_range(pl.len()),
-        call=launch,
-        duration_ns=pl.col("end_ns") - pl.col("start_ns"),
-        launch_ns=gathered(calls["start_ns"], launch),
-        launched_ns=gathered(calls["end_ns"], launch),
-        is_ordered=gathered(is_ordered, launch),
-    )
-    syncs = calls.filter(pl.col("kind").is_in([CallKind.SYNC_STREAM, CallKind.SYNC_DEVICE])).select(
-        "process",
-        at_ns="start_ns",
-        sync_end_ns="end_ns",
-        syncs_device=pl.col("kind") == CallKind.SYNC_DEVICE,
-    )
-    work = work.drop_nulls("launch_ns").sort("launched_ns", maintain_order=True)
-    return nearest(work, syncs, ("process",), after=True, to="launched_ns")
 
 
-def _is_overtaken() -> pl.Expr:
+def _next_synchronisations(calls: pl.DataFrame, process: Ints, time_ns: Ints) -> Ints:
+    """For each moment in a process, the first synchronisation of a stream or device from then on."""
+    kind, start_ns, owner = (ints(calls[name]) for name in ("kind", "start_ns", "process"))
+    syncs = np.flatnonzero((kind == CallKind.SYNC_STREAM) | (kind == CallKind.SYNC_DEVICE))
+    syncs, found = syncs[np.argsort(start_ns[syncs], kind="stable")], filled(len(process))
+    for part in _of_each(process):
+        own = syncs[owner[syncs] == process[part.start]]
+        found[part] = np.append(own, NONE)[np.searchsorted(start_ns[own], time_ns[part])]
+    return found
+
+
+def _of_each(process: Ints) -> list[slice]:
+    edges = [*np.flatnonzero(starts_group(process)), len(process)]
+    return [slice(*pair) for pair in pairwise(edges)]
+
+
+def _unusual_durations(work: _Work) -> tuple[Flags, Flags]:
+    """Flag the work that takes far longer than its other launches, and kernels that take no time."""
+    duration_ns, name, count = work.duration_ns, work.name, work.name.max(initial=0) + 1
+    frame = pl.DataFrame({"name": name, "ns": duration_ns})
+    usual_ns = ints(frame.select(pl.col("ns").quantile(0.5, "lower").over("name"))["ns"])
+    least_ns = min_by(np.where(duration_ns > 0, name, NONE), duration_ns, count)[name]
+    is_untimed = work.is_kernel & (duration_ns == 0) & (least_ns > _LEAST_TIMED_NS)
+    return duration_ns > _ODD_DURATION * usual_ns, is_untimed & (least_ns != NEVER)
+
+
+def _starts_early(work: _Work) -> Flags:
+    delay_ns = work.start_ns - work.launch_ns
+    is_early = ~work.opens_stream & (work.start_ns < np.roll(work.start_ns, 1) - _SLACK_NS)
+    for part in _of_each(work.process):
+        is_early[part] |= delay_ns[part] < min(float(np.median(delay_ns[part])), 0) - SECOND
+    return is_early & (delay_ns < -_SLACK_NS)
+
+
+def _is_overtaken(work: _Work, is_early: Flags, is_odd: Flags) -> Flags:
     """Whether the next launch on the same stream finished long before this one did."""
-
-    def following(name: str) -> pl.Expr:
-        return pl.col(name).shift(-1).over(STREAM)
-
+    next_launch_ns = np.roll(work.launch_ns, -1)
     return (
-        (pl.col("end_ns") > following("end_ns") + _SLACK_NS)
-        & (pl.col("launched_ns") <= following("launch_ns"))
-        & (pl.col("launch_ns") < following("launch_ns"))
-        & ~following("is_early")
-        & (pl.col("is_odd") | (pl.col("is_ordered") & following("is_ordered")))
-    ).fill_null(False)
-
-
-def _outlasts_its_synchronisation() -> pl.Expr:
-    overrun = pl.col("end_ns") - pl.col("sync_end_ns")
-    has_one_gpu = pl.col("device").n_unique().over("process") == 1
-    has_one_stream = pl.col("stream").n_unique().over("process") == 1
-    # A stream synchronisation may be for an empty stream, so it needs more evidence.
-    is_awaited = (pl.col("syncs_device") & (pl.col("is_odd") | (overrun > _LONG_OVERRUN_NS))) | (
-        has_one_stream & pl.col("is_odd")
+        (work.end_ns > np.roll(work.end_ns, -1) + _SLACK_NS)
+        & (work.launched_ns <= next_launch_ns)
+        & (work.launch_ns < next_launch_ns)
+        & ~np.roll(is_early | work.opens_stream, -1)
+        & (is_odd | (work.is_ordered & np.roll(work.is_ordered, -1)))
     )
-    is_mostly_after = (overrun > _SLACK_NS) & (overrun > pl.col("duration_ns") / 2)
-    began_before = pl.col("start_ns") < pl.col("sync_end_ns")
-    return (has_one_gpu & is_awaited & is_mostly_after & began_before).fill_null(False)
+
+
+def _outlasts_its_synchronisation(work: _Work, is_odd: Flags) -> Flags:
+    def has_one(values: Ints) -> Flags:
+        is_same = [np.ptp(values[part]) == 0 for part in _of_each(work.process)]
+        return np.array(is_same, np.bool_)[work.process]
+
+    overrun_ns, duration_ns = work.overrun_ns, work.duration_ns
+    is_awaited = work.syncs_device & (is_odd | (overrun_ns > _LONG_OVERRUN_NS))
+    # A stream synchronisation may be for an empty stream, so it needs more evidence.
+    is_awaited |= has_one(work.stream) & is_odd
+    is_mostly_after = (overrun_ns > _SLACK_NS) & (2 * overrun_ns > duration_ns)
+    began_before = overrun_ns < duration_ns
+    return has_one(work.device) & is_awaited & is_mostly_after & began_before
 
 
 def _described(name: str, duration_ns: int, is_early: bool, outlasts_sync: bool) -> str:
