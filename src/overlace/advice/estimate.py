@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
-from overlace.advice.forecast import Forecast, Forecaster, PredictedTime, Times
+from overlace.advice.forecast import Forecast, Forecaster, PredictedTime
 from overlace.analysis.memory import Memory, outgrows, peak_of
 from overlace.changes.base import Change
 from overlace.program.scope import SPAN, STEP, Scope
@@ -139,37 +139,10 @@ _NO_TIME = PredictedTime(0, 0, 0, 0)
 NO_DEVICE_WORK = _figures(SPAN, SPAN, {SPAN: _NO_TIME}, _NO_TIME)
 
 
-def _moved_out_ns(forecaster: Forecaster, timeline: Timeline) -> int:
-    """How much of the span's gain is none, because the first operation only starts later."""
-    baseline = forecaster.baseline
-    delay_ns = timeline.extent_ns[0] - baseline.extent_ns[0]
-    return max(min(delay_ns, baseline.span_ns - timeline.span_ns), 0)
-
-
-class Outcome(NamedTuple):
-    traced_ns: Times  # As a trace taken afterwards would show them.
-    judged_ns: int  # In the forecaster's scope, with the work that only moved ahead of the span.
-    samples_factor: float
-    memory: Memory | None
-
-    @property
-    def per_sample_ns(self) -> float:
-        """`judged_ns`, for as many samples as the baseline has."""
-        return self.judged_ns / self.samples_factor
-
-
-def outcome_of(forecaster: Forecaster, timeline: Timeline) -> Outcome:
-    times_ns, scope = timeline.times_ns, forecaster.scope
-    moved_ns = _moved_out_ns(forecaster, timeline) if scope == SPAN else 0
-    return Outcome(
-        times_ns, times_ns[scope] + moved_ns, timeline.program.samples_factor, peak_of(timeline)
-    )
-
-
 def judged_time(forecaster: Forecaster, forecast: Forecast, scope: Scope) -> PredictedTime:
     """The forecast for a scope, with the work that only moved ahead of the span."""
     baseline_ns, *after_ns = forecast.times[scope]
-    moved_ns = _moved_out_ns(forecaster, forecast.timeline) if scope == SPAN else 0
+    moved_ns = forecaster.moved_out_ns(forecast.timeline) if scope == SPAN else 0
     return PredictedTime(baseline_ns, *(time_ns + moved_ns for time_ns in after_ns))
 
 

@@ -52,6 +52,18 @@ class PredictedTime(NamedTuple):
         return PredictedTime(self.baseline_ns, *(round(ns / samples_factor) for ns in self[1:]))
 
 
+class Outcome(NamedTuple):
+    traced_ns: Times  # As a trace taken afterwards would show them.
+    judged_ns: int  # In the forecaster's scope, with the work that only moved ahead of the span.
+    samples_factor: float
+    memory: Memory | None
+
+    @property
+    def per_sample_ns(self) -> float:
+        """`judged_ns`, for as many samples as the baseline has."""
+        return self.judged_ns / self.samples_factor
+
+
 def speedup_of(before_ns: int, after_ns: int) -> float:
     return round(max(before_ns, 1) / max(after_ns, 1), 3)
 
@@ -109,7 +121,7 @@ class Forecaster:
             return self.replayed
         return simulate(self.program)
 
-    @cached_property
+    @property
     def baseline_ns(self) -> Times:
         return self.baseline.times_ns
 
@@ -146,6 +158,28 @@ class Forecaster:
     def likely(self, changes: Sequence[Change]) -> Timeline:
         changed = apply_all(self.program, changes)
         return self.baseline if changed is self.program else simulate(changed)
+
+    @cached_property
+    def _outcomes(self) -> dict[tuple[Change, ...], Outcome]:
+        return {}
+
+    def outcome(self, changes: Sequence[Change], timeline: Timeline | None = None) -> Outcome:
+        """Of the likely timeline, which may be given. It is kept, and the large timeline is not."""
+        if (plan := tuple(changes)) not in self._outcomes:
+            timeline = timeline or self.likely(plan)
+            moved_ns = self.moved_out_ns(timeline) if self.scope == SPAN else 0
+            self._outcomes[plan] = Outcome(
+                traced_ns=timeline.times_ns,
+                judged_ns=timeline.times_ns[self.scope] + moved_ns,
+                samples_factor=timeline.program.samples_factor,
+                memory=peak_of(timeline),
+            )
+        return self._outcomes[plan]
+
+    def moved_out_ns(self, timeline: Timeline) -> int:
+        """How much of the span's gain is none, because the first operation only starts later."""
+        delay_ns = timeline.extent_ns[0] - self.baseline.extent_ns[0]
+        return max(min(delay_ns, self.baseline.span_ns - timeline.span_ns), 0)
 
     def likely_ns(self, changes: Sequence[Change], timeline: Timeline | None = None) -> Times:
         times_ns = (timeline or self.likely(changes)).times_ns

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from overlace.advice.estimate import Outcome
-from overlace.advice.forecast import Forecaster, speedup_of
-from overlace.advice.search import Findings, fits, likely_outcome
+from overlace.advice.forecast import Forecaster, Outcome, speedup_of
+from overlace.advice.search import Findings, fits
 from overlace.changes.base import Change
 from overlace.units import format_ratio, format_share
 
@@ -56,7 +55,7 @@ def _simulated(
     scope = forecaster.scope
     baseline_ns = forecaster.unprofiled.baseline_ns[scope]
     unprofiled_ns = round(unprofiled.per_sample_ns)
-    profiled = likely_outcome(forecaster, [change]) if forecaster.without_profiler else unprofiled
+    profiled = forecaster.outcome([change])
     profiled_ns = round(profiled.traced_ns[scope] / unprofiled.samples_factor)
     speedup = speedup_of(forecaster.baseline_ns[scope], profiled_ns)
     unprofiled_speedup = speedup_of(baseline_ns, unprofiled_ns)

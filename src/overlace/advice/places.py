@@ -118,11 +118,9 @@ def _calls_held(program: Program, concerned: Flags) -> Ints:
     calls, ranges = program.calls, program.ranges
     process = np.unique(program.threads.process, return_inverse=True)[1][calls.thread]
     order = process * (calls.order.max() + 1) + calls.order
-    issued = np.sort(order[concerned])
-    first, end = (
-        np.searchsorted(issued, order[c], "right") for c in (ranges.begin_call, ranges.end_call)
-    )
-    return end - first
+    issued_by = np.searchsorted(np.sort(order[concerned]), order, "right")
+    held: Ints = issued_by[ranges.end_call] - issued_by[ranges.begin_call]
+    return held
 
 
 def _ranges_held(program: Program, concerned: Ints) -> Ints:

@@ -8,7 +8,7 @@ from overlace.advice.forecast import Forecast, Forecaster, speedup_of
 from overlace.advice.not_advised import NotAdvised, not_advised
 from overlace.advice.ordering import in_order
 from overlace.advice.places import place_of
-from overlace.advice.search import likely_outcome, search
+from overlace.advice.search import search
 from overlace.changes.base import Change, Explanation
 from overlace.changes.spelling import spelt
 from overlace.program.scope import SPAN, STEP
@@ -84,8 +84,8 @@ def rank(forecaster: Forecaster, straggler: int | None) -> Ranking:
 
 def _point(forecaster: Forecaster, change: Change) -> tuple[Point, int]:
     """Also return the time under the profiler, in the forecaster's scope."""
-    unprofiled = likely_outcome(forecaster.unprofiled, [change])
-    profiled = likely_outcome(forecaster, [change]) if forecaster.without_profiler else unprofiled
+    unprofiled = forecaster.unprofiled.outcome([change])
+    profiled = forecaster.outcome([change])
     point = Point(
         change=change.spelling,
         predicted_ns=profiled.traced_ns[SPAN],

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 
-from overlace.advice.estimate import Outcome, judged_time, outcome_of
-from overlace.advice.forecast import Forecast, Forecaster
+from overlace.advice.estimate import judged_time
+from overlace.advice.forecast import Forecast, Forecaster, Outcome
 from overlace.advice.ordering import are_compatible
 from overlace.analysis.memory import outgrows
 from overlace.changes.base import Change
@@ -64,7 +64,7 @@ def _keep_one_batch(forecaster: Forecaster, found: Findings) -> None:
         return
     others_ns = [time_ns for change, time_ns in times_ns.items() if change not in batches]
     if found.combination:
-        others_ns.append(likely_outcome(forecaster, found.combination).judged_ns)
+        others_ns.append(forecaster.outcome(found.combination).judged_ns)
     kept = next((c for c in batches if times_ns[c] > min(others_ns, default=0)), batches[-1])
     if times_ns[kept] < min(others_ns, default=0) < _ABOUT_AS_LONG * times_ns[kept]:
         found.obstacles[kept] = "the advice gains about as much with the same batch"
@@ -83,7 +83,7 @@ def _try(forecaster: Forecaster, change: Change, found: Findings) -> None:
         found.unrepaid[change] = why
         return
     timeline = forecaster.likely([change])
-    outcome = outcome_of(forecaster, timeline)
+    outcome = forecaster.outcome([change], timeline)
     # Only a large gain is worth another batch.
     least_gain = found.least_gain if outcome.samples_factor == 1 else _LARGE_GAIN
     gains = outcome.per_sample_ns < (1 - least_gain) * forecaster.baseline_ns[forecaster.scope]
@@ -97,10 +97,6 @@ def _try(forecaster: Forecaster, change: Change, found: Findings) -> None:
         found.worthwhile[change] = forecast
     elif not gains and _shortens_the_run(forecaster, timeline):
         found.for_span[change] = forecaster.forecast([change], timeline)
-
-
-def likely_outcome(forecaster: Forecaster, plan: Sequence[Change]) -> Outcome:
-    return outcome_of(forecaster, forecaster.likely(plan))
 
 
 def fits(forecaster: Forecaster, outcome: Outcome) -> bool:
@@ -133,7 +129,7 @@ def _is_worthwhile(forecaster: Forecaster, forecast: Forecast) -> bool:
 
 def _simplest_near_best(forecaster: Forecaster, candidates: Sequence[Change]) -> Change:
     """Candidates come simplest first."""
-    times_ns = [likely_outcome(forecaster, [change]).judged_ns for change in candidates]
+    times_ns = [forecaster.outcome([change]).judged_ns for change in candidates]
     best_ns, baseline_ns = min(times_ns), forecaster.baseline_ns[forecaster.scope]
     forgone_ns = min(_FORGONE_GAIN * (baseline_ns - best_ns), _FORGONE_TIME * best_ns)
     near_best_ns = best_ns + max(LEAST_GAIN * best_ns, forgone_ns)
@@ -160,7 +156,7 @@ def _best_combination(forecaster: Forecaster, found: Findings) -> list[Change]:
         trial = _in_turn([*plan, *addition])
         if not are_compatible(trial):
             continue
-        outcome = likely_outcome(forecaster, trial)
+        outcome = forecaster.outcome(trial)
         if outcome.judged_ns < (1 - _LARGE_GAIN) * best_ns and fits(forecaster, outcome):
             plan, best_ns = trial, outcome.judged_ns
     return plan if len(plan) > 1 else []

@@ -14,7 +14,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work, wait_purposes
 from overlace.program.model import Program
 from overlace.program.places import work_of
-from overlace.program.tables import PAGEABLE
+from overlace.program.tables import PAGEABLE, one_of
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, at, flags_at, max_by
 from overlace.trace.frameworks.apis import api_of
@@ -70,7 +70,7 @@ class Asynchronous(Change):
         """Flag the calls that no longer block."""
         calls = program.calls
         is_sync = host_waits.synchronisations(program)
-        is_copy = np.isin(calls.kind, COPIES) & flags_at(program.waits.call, len(calls))
+        is_copy = one_of(calls.kind, COPIES) & flags_at(program.waits.call, len(calls))
         is_copy &= ~host_work.launching_calls(program, program.ops.pinning == PAGEABLE)
         # A thread's last wait stays, unless it launches more afterwards.
         is_work = is_sync | host_work.launching_calls(program)
@@ -110,7 +110,7 @@ class Asynchronous(Change):
         if not (released & program.in_focus(program.calls.step)).any():
             return program
         unread = self._unread(program, released)
-        copies = released & np.isin(program.calls.kind, COPIES)
+        copies = released & one_of(program.calls.kind, COPIES)
         program = host_waits.as_stream_order(program, released)
         program = host_work.with_costs(program, copies, program.calls.cost_ns[copies])
         program = replace(program, calls=program.calls.updated(copies, kind=CallKind.COPY_ASYNC))

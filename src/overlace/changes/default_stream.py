@@ -10,7 +10,7 @@ from overlace.program.costing.footprints import filling_the_gpu
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, restructuring
 from overlace.program.model import Program
-from overlace.program.tables import Origin, Waits
+from overlace.program.tables import Origin, Waits, one_of
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Ints, SortedGroups, at, flags_at, starts_group
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind
@@ -159,7 +159,7 @@ def _with_stream_per_thread(program: Program, is_moved: Flags) -> Program:
         rows[by_lane], SortedGroups(lane[by_lane], rows[by_lane]).last_up_to(new, split.op[wait])
     )
     call = split.call[wait]
-    is_for_device = np.isin(calls.kind[call], (CallKind.SYNC_DEVICE, *ALLOCATIONS))
+    is_for_device = one_of(calls.kind[call], (CallKind.SYNC_DEVICE, *ALLOCATIONS))
     holds = is_for_device | (calls.thread[call] == thread[first[new]])
     waits = waits.take(~is_split).extended(Waits.of(call[holds], op[holds]))
 

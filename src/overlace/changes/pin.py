@@ -11,7 +11,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, transfers
 from overlace.program.edits.transfers import SCALAR_BYTES
 from overlace.program.model import Program
-from overlace.program.tables import PAGEABLE, PINNED, Waits
+from overlace.program.tables import PAGEABLE, PINNED, Waits, one_of
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags, Ints, at, max_by, min_by
 from overlace.trace.frameworks.apis import api_of
@@ -49,14 +49,14 @@ class Pin(Change):
 
     def _copies(self, program: Program) -> Flags:
         ops = program.ops
-        crosses = np.isin(ops.kind, _DIRECTIONS[self.direction]) & ~ops.is_removed
+        crosses = one_of(ops.kind, _DIRECTIONS[self.direction]) & ~ops.is_removed
         return crosses & (ops.pinning == PAGEABLE)
 
     def obstacle(self, program: Program) -> str | None:
         ops, copies = program.ops, self._copies(program)
         if copies.any():
             return None
-        if (np.isin(ops.kind, _DIRECTIONS[self.direction]) & (ops.pinning == NONE)).any():
+        if (one_of(ops.kind, _DIRECTIONS[self.direction]) & (ops.pinning == NONE)).any():
             return "the trace does not say which copies are pageable"
         return "no copy uses pageable memory"
 

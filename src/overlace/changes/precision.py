@@ -18,7 +18,7 @@ from overlace.program.costing.stand_ins import (
 )
 from overlace.program.edits import autocast, host_work
 from overlace.program.model import Program
-from overlace.program.tables import Operations
+from overlace.program.tables import Operations, one_of
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NONE, Flags
 from overlace.trace.frameworks.dialects import Dialect
@@ -158,8 +158,8 @@ def _has_units(program: Program, precision: str) -> bool:
 def _heavy(ops: Operations, *precisions: str) -> Flags:
     """No setting changes a kernel that the user wrote, whatever its name, or quantised weights."""
     is_library = ops.has_role(Role.LIBRARY) | ops.has_shapes
-    is_in = np.isin(ops.precision, [PRECISIONS.index(name) for name in precisions])
-    is_heavy = np.isin(ops.category, HEAVY) & ~ops.has_role(Role.QUANTISED)
+    is_in = one_of(ops.precision, [PRECISIONS.index(name) for name in precisions])
+    is_heavy = one_of(ops.category, HEAVY) & ~ops.has_role(Role.QUANTISED)
     return ops.is_kernel & is_library & is_in & is_heavy
 
 

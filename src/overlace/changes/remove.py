@@ -9,7 +9,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work
 from overlace.program.edits.patterns import escaped, matching_ops
 from overlace.program.model import Program
-from overlace.program.tables import RangeKind
+from overlace.program.tables import RangeKind, one_of
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import LONG_AGO, NEVER, Flags, flags_at, sum_by
 from overlace.trace.frameworks.call_kinds import CallKind
@@ -31,7 +31,7 @@ class Remove(PatternChange):
         """Where one kind of copy takes longer than all kernels, only copying less gains much."""
         ops = program.ops
         time_ns = np.where(program.in_focus(ops.step), ops.alone_ns, 0)
-        is_copy = np.isin(ops.kind, (Kind.H2D, Kind.D2H))
+        is_copy = one_of(ops.kind, (Kind.H2D, Kind.D2H))
         copies_ns = sum_by(ops.name, time_ns * is_copy, len(program.op_names))
         if copies_ns.max() <= time_ns[~is_copy].sum():
             return []

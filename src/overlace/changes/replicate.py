@@ -9,7 +9,7 @@ from overlace.program.costing.footprints import filling_the_gpu
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, restructuring
 from overlace.program.model import Program
-from overlace.program.tables import Edges, Waits
+from overlace.program.tables import Edges, Waits, one_of
 from overlace.trace.arrays import NONE, Ints, filled, flags_at, max_by, starts_group
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.tables import Kind
@@ -87,8 +87,8 @@ def _phases(program: Program, rows: Ints) -> Ints:
     """Number the runs of uploads, of downloads and of other work, which also end at a wait."""
     ops, calls = program.ops, program.calls
     is_sync = flags_at(program.waits.call, len(calls)) & ~host_work.launching_calls(program)
-    is_sync |= np.isin(calls.kind, (CallKind.SIGNAL, CallKind.HANDOFF))
-    direction = np.where(np.isin(ops.kind[rows], (Kind.H2D, Kind.D2H)), ops.kind[rows], NONE)
+    is_sync |= one_of(calls.kind, (CallKind.SIGNAL, CallKind.HANDOFF))
+    direction = np.where(one_of(ops.kind[rows], (Kind.H2D, Kind.D2H)), ops.kind[rows], NONE)
     call = ops.call[rows]
     opens = starts_group(calls.thread[call], ops.step[rows], np.cumsum(is_sync)[call], direction)
     return np.cumsum(opens) - 1

@@ -10,7 +10,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work, transfers
 from overlace.program.edits.transfers import Transfers
 from overlace.program.model import Program
-from overlace.program.tables import RangeKind
+from overlace.program.tables import RangeKind, one_of
 from overlace.program.timeline import Timeline
 from overlace.trace.arrays import NEVER, NONE, Flags, Ints, flags_at, max_by, min_by, sum_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind
@@ -226,6 +226,6 @@ def _without_handling(program: Program, gone: Flags, scenario: Scenario) -> Prog
     launches = host_work.count_in_ranges(program, host_work.launching_calls(program))
     is_other = (program.ranges.kind == RangeKind.ANNOTATION) & (launches == 0)
     packing -= host_work.work_of_ranges(program, is_other)
-    allocations = np.isin(calls.kind, ALLOCATIONS) & (moved_bytes[stretch] > 0)
+    allocations = one_of(calls.kind, ALLOCATIONS) & (moved_bytes[stretch] > 0)
     program = host_waits.as_stream_order(host_work.scaled(program, packing, 0), allocations)
     return host_work.without_calls(program, allocations)

@@ -32,6 +32,7 @@ from overlace.program.tables import (
     Streams,
     Threads,
     Waits,
+    one_of,
 )
 from overlace.trace.arrays import (
     Flags,
@@ -198,7 +199,7 @@ class Program:
         if self.dialect.is_array_library or self.uses_pytorch:
             return False
         order, launches = self.calls.order, self.ops.call[self.ops.is_kernel]
-        sets_up = np.isin(self.calls.kind, (*ALLOCATIONS, CallKind.LOAD))
+        sets_up = one_of(self.calls.kind, (*ALLOCATIONS, CallKind.LOAD))
         return bool((order[sets_up] <= at(order, launches, np.inf).min(initial=np.inf)).any())
 
     @property

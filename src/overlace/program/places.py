@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from overlace.program.model import Program
-from overlace.program.tables import RangeKind
+from overlace.program.tables import RangeKind, one_of
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, gathered, max_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS
 from overlace.trace.frameworks.kernel_labels import readable_label
@@ -53,7 +53,7 @@ def call_places(program: Program, rows: Ints) -> pl.DataFrame:
         return gathered(texts, at(program.ops.name, op))
 
     work, kernel = work_of(program)[rows], work_of(program, program.ops.is_kernel)[rows]
-    is_about_work = ~np.isin(program.calls.kind[rows], ALLOCATIONS)
+    is_about_work = ~one_of(program.calls.kind[rows], ALLOCATIONS)
     lines = around(named_ranges(program, source_line), [source_line(name) for name in names])
     return pl.DataFrame(
         {
@@ -98,7 +98,7 @@ def allocation_owners(program: Program, rows: Ints) -> pl.Series:
     )
     names = [name.removeprefix(_AUTOGRAD_WRAPPER) for name in program.range_families]
     names += [*program.call_names, "outside operators"]
-    is_drivers = np.isin(program.calls.kind[events.call], ALLOCATIONS)
+    is_drivers = one_of(program.calls.kind[events.call], ALLOCATIONS)
     is_drivers &= events.allocated_bytes == NONE
     call = len(program.range_names) + program.calls.name[events.call]
     owner = np.select(

@@ -5,6 +5,7 @@ as in `Annotated[Ints, "calls"]`, so that `edits.renumbering` finds it. Three ta
 "graphs" and "matches" are ids that rows share, and "work" is the work axis (see `Calls`).
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Annotated, Any, Self
@@ -13,6 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from overlace.program.caching import cached_by_columns
 from overlace.trace.arrays import (
     NONE,
     Columns,
@@ -47,6 +49,19 @@ _ENGINE_OF_KIND[[Kind.KERNEL, Kind.MEMSET, Kind.GRAPH]] = Engine.KERNEL, Engine.
 
 def engine_of(kind: Ints) -> Ints:
     return _ENGINE_OF_KIND[kind]
+
+
+def one_of(column: Ints, values: Iterable[int]) -> Flags:
+    """`np.isin` for a few values, without its fixed cost, which advice would pay very often."""
+    flags = np.zeros(len(column), dtype=np.bool_)
+    for value in values:
+        flags |= column == int(value)
+    return flags
+
+
+@cached_by_columns
+def _dense(order: Floats) -> Ints:
+    return np.unique(order, return_inverse=True)[1]
 
 
 class RangeKind(IntEnum):
@@ -213,7 +228,7 @@ class Operations(Table):
 
     def has_role(self, roles: Role) -> Flags:
         """Flag those that have any of the roles."""
-        return self.role & roles > 0
+        return self.role & int(roles) > 0
 
     @property
     def is_collective(self) -> Flags:
@@ -293,7 +308,7 @@ class Calls(Table):
     @property
     def dense_order(self) -> Ints:
         """`order` as whole numbers from 0. Inserted calls make `order` itself fractional."""
-        return np.unique(self.order, return_inverse=True)[1]
+        return _dense(self.order)
 
     @property
     def cost_ns(self) -> Ints:
@@ -301,8 +316,10 @@ class Calls(Table):
 
     @property
     def think_ns(self) -> Ints:
-        think_ns = self.begin_work_ns - np.roll(self.end_work_ns, 1)
-        return np.where(starts_group(self.thread), 0, think_ns)
+        think_ns = self.begin_work_ns.copy()
+        think_ns[1:] -= self.end_work_ns[:-1]
+        think_ns[starts_group(self.thread)] = 0
+        return think_ns
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from overlace.program.model import Program
 from overlace.program.scope import SPAN, STEP, Scope
-from overlace.program.tables import MigrationKind, Steps
+from overlace.program.tables import MigrationKind, Steps, one_of
 from overlace.trace.arrays import (
     LONG_AGO,
     NEVER,
@@ -96,7 +96,7 @@ class Timeline:
     def shares_its_gpu(self) -> Flags:
         """Flag the kernels that ran beside a kernel, and the transfers beside a transfer."""
         ops, (arriving, running) = self.program.ops, self.running_at_start()
-        transfers = np.isin(ops.kind, (Kind.H2D, Kind.D2H))
+        transfers = one_of(ops.kind, (Kind.H2D, Kind.D2H))
         are_alike = (ops.is_kernel[arriving] & ops.is_kernel[running]) | (
             transfers[arriving] & transfers[running]
         )

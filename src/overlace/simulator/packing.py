@@ -17,7 +17,7 @@ _COPY_TURN_NS = 2 * MS
 _SLICE_NS = 2 * MS
 _SWITCH_NS = 50 * US
 _LINGER_NS = 10 * US  # A process keeps the GPU this long after its last kernel, for its next.
-_CACHED_ROWS = 2048  # Records are filled field by field, in blocks that fit the CPU's cache.
+_CACHED_ROWS = 3000  # Columns are transposed into records in blocks that fit the CPU's cache.
 
 Packed = NDArray[np.void]
 
@@ -68,20 +68,29 @@ def pack(program: Program) -> layout.World:
 
 def _bounds(group: Ints, count: int) -> tuple[Ints, Ints]:
     """Where each group's rows begin and end, once they are sorted by group."""
-    sizes = np.bincount(group, minlength=count)
-    ends = np.cumsum(sizes)
-    return ends - sizes, ends
+    bounds = np.bincount(group + 1, minlength=count + 1)
+    np.cumsum(bounds, out=bounds)
+    return bounds[:-1], bounds[1:]
 
 
 def _records(dtype: np.dtype[np.void], count: int, **columns: object) -> Packed:
     """Each column is an array, or one number for all rows. The other fields are 0."""
-    records = np.zeros(count, dtype)
+    assert dtype.names
+    records = np.empty((count, len(dtype.names)), np.int64)
+    block = np.zeros((len(dtype.names), min(count, _CACHED_ROWS)), np.int64)
+    varying = []
+    for name, values in columns.items():
+        field = block[dtype.names.index(name)].view(dtype[name])
+        if isinstance(values, np.ndarray | list):
+            varying.append((field, values))
+        else:
+            field[:] = values
     for first in range(0, count, _CACHED_ROWS):
-        rows = slice(first, first + _CACHED_ROWS)
-        block = records[rows]
-        for name, values in columns.items():
-            block[name] = values[rows] if isinstance(values, np.ndarray | list) else values
-    return records
+        size = min(_CACHED_ROWS, count - first)
+        for field, column in varying:
+            field[:size] = column[first : first + size]
+        records[first : first + size] = block[:, :size].T
+    return records.view(dtype).reshape(count)
 
 
 def _ops(program: Program) -> tuple[Packed, Ints]:
@@ -117,7 +126,7 @@ def _ops(program: Program) -> tuple[Packed, Ints]:
 def _shapes(program: Program, packed_ops: Packed) -> Packed:
     """Also marks the kernels that use SMs: those of a known shape, on a GPU with other streams."""
     ops = program.ops
-    if len(np.unique(program.streams.gpu)) == len(program.streams):
+    if len(set(program.streams.gpu.tolist())) == len(program.streams):
         return np.zeros(1, layout.SHAPE)
     prints = kept_footprints(program)
     uses = packed_ops["uses"]

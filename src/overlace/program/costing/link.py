@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlace.program.model import USUAL_DUPLEX_RATE, Program
-from overlace.program.tables import PAGEABLE, PINNED
+from overlace.program.tables import PAGEABLE, PINNED, one_of
 from overlace.program.timeline import Timeline
 from overlace.trace.tables import Kind
 from overlace.units import SECOND, format_bytes
@@ -33,7 +33,7 @@ def pinned_rate(program: Program, gpu: int, kind: Kind) -> LinkRate:
     ops, device = program.ops, program.gpus[gpu].device
     rate = ops.bytes / np.maximum(ops.alone_ns, 1)
     large = (program.op_gpu == gpu) & (ops.bytes >= _LARGE_BYTES)
-    large &= np.isin(ops.kind, (Kind.H2D, Kind.D2H)) & ~ops.is_removed
+    large &= one_of(ops.kind, (Kind.H2D, Kind.D2H)) & ~ops.is_removed
     pinned = large & (ops.pinning == PINNED)
     for examples in (pinned & (ops.kind == kind), pinned):
         if examples.any():

@@ -16,7 +16,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.costing.shown_rates import by_shown_rates_ns
 from overlace.program.edits.matched_collectives import with_collectives_noted
 from overlace.program.model import Gpu, Program
-from overlace.program.tables import PAGEABLE, Operations
+from overlace.program.tables import PAGEABLE, Operations, one_of
 from overlace.trace.arrays import NONE, Flags, Floats, Ints
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role
 from overlace.trace.tables import Kind
@@ -29,7 +29,7 @@ _MOST_UNMOVED_SHARE = 0.05  # Of the device time. So little cannot decide the re
 def _precisions(program: Program, rows: Flags) -> list[str | None]:
     """Only a heavy kernel computes at its precision's rate: a light one widens its values."""
     ops = program.ops.take(rows)
-    is_heavy = np.isin(ops.category, HEAVY)
+    is_heavy = one_of(ops.category, HEAVY)
     return list(np.array([*PRECISIONS, None])[np.where(is_heavy, ops.precision, NONE)])
 
 
@@ -98,7 +98,7 @@ def _time_by_curves(device: Device, ops: Operations, among: Flags, alone_ns: Int
 def _is_modelled(ops: Operations, old: Gpu, new: Gpu) -> Flags:
     """Flag what the operator model prices: the libraries' heavy kernels, at usual clocks."""
     is_library = ops.has_role(Role.LIBRARY | Role.FLASH_ATTENTION | Role.EFFICIENT_ATTENTION)
-    is_heavy = np.isin(ops.category, HEAVY) & is_library & (ops.precision != NONE)
+    is_heavy = one_of(ops.category, HEAVY) & is_library & (ops.precision != NONE)
     is_move = old.device != new.device and old.clocks is None and new.clocks is None
     is_plain = ops.is_kernel & (ops.counts == NONE) & (ops.page_wait_ns == 0)
     return (is_heavy | ops.has_shapes) & is_plain & is_move
@@ -112,7 +112,7 @@ def _on_device_ns(program: Program, rows: Flags, old: Gpu, new: Gpu, scenario: S
         memory = rates_at(old.device, old.clocks).memory_speed / rates.memory_speed
     moving_ns = np.maximum(ops.alone_ns - USUAL_LATENCY_NS, 0)
     time_ns = ops.alone_ns + np.round(moving_ns * (memory - 1))
-    if (kernels := rows & np.isin(program.ops.kind, _KERNELS)).any():
+    if (kernels := rows & one_of(program.ops.kind, _KERNELS)).any():
         time_ns[kernels[rows]] = _kernels_ns(program, kernels, old, new, scenario)
     if (modelled := rows & _is_modelled(program.ops, old, new)).any():
         ratio = cost_ratio(program, modelled, device=new.device).under(scenario)
@@ -148,8 +148,8 @@ def moved_to(program: Program, gpus: tuple[Gpu, ...], scenario: Scenario) -> Pro
         if (old.device, old.clocks) == (new.device, new.clocks):
             continue
         on_gpu = (program.op_gpu == index) & ~ops.is_removed & (ops.alone_ns > 0)
-        kernels = on_gpu & np.isin(ops.kind, _KERNELS) & ~ops.is_collective
-        on_device = kernels | on_gpu & np.isin(ops.kind, (Kind.D2D, Kind.MEMSET))
+        kernels = on_gpu & one_of(ops.kind, _KERNELS) & ~ops.is_collective
+        on_device = kernels | on_gpu & one_of(ops.kind, (Kind.D2D, Kind.MEMSET))
         alone_ns[on_device] = _on_device_ns(program, on_device, old, new, scenario)
         if old.device != new.device and missing_figures(old.device):
             program = program.noted(

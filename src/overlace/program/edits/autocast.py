@@ -11,7 +11,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.costing.stand_ins import with_stand_in_gpus
 from overlace.program.edits import allocations, restructuring
 from overlace.program.model import Program
-from overlace.program.tables import Operations, Waits
+from overlace.program.tables import Operations, Waits, one_of
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role, traits_of
 from overlace.trace.frameworks.operators import Category, Phase
@@ -56,11 +56,11 @@ def _followers(ops: Operations, products: Flags) -> Flags:
         Role.BATCH_NORM | Role.POOLING
     )
     needs_fp32 |= ops.has_role(Role.SOFTMAX | Role.LOSS | Role.AUTOCAST_FP32)
-    sets_type = ops.is_kernel & (needs_fp32 | np.isin(ops.category, (*HEAVY, Category.OPTIMIZER)))
+    sets_type = ops.is_kernel & (needs_fp32 | one_of(ops.category, (*HEAVY, Category.OPTIMIZER)))
     before, after = _neighbours(ops, sets_type)
     follows = at(products, before, False) & at(products | ops.has_role(Role.SOFTMAX), after, False)
-    is_known = ~np.isin(ops.category, (Category.OTHER, Category.COMMUNICATION))
-    is_fp32 = np.isin(ops.precision, (NONE, PRECISIONS.index("fp32"), PRECISIONS.index("tf32")))
+    is_known = ~one_of(ops.category, (Category.OTHER, Category.COMMUNICATION))
+    is_fp32 = one_of(ops.precision, (NONE, PRECISIONS.index("fp32"), PRECISIONS.index("tf32")))
     follows |= ops.has_role(Role.LAYOUT_TRANSPOSE)
     return ops.is_kernel & follows & is_known & is_fp32 & ~sets_type
 
@@ -131,7 +131,7 @@ def _activation_casts(ops: Operations, products: Flags, is_narrow: Flags) -> Add
 def with_kernels_ahead(program: Program, casts: list[Added], transposes: Added) -> Program:
     """Launch these kernels, each ahead of its product. Captured or compiled, one only adds time."""
     ops = program.ops
-    before, _ = _neighbours(ops, ops.is_kernel & ~np.isin(ops.category, HEAVY))
+    before, _ = _neighbours(ops, ops.is_kernel & ~one_of(ops.category, HEAVY))
     is_compiled = at(ops.has_role(Role.COMPILED), before, False)
     rows, time_ns = (np.concatenate(parts) for parts in zip(*casts, transposes, strict=True))
     time_ns = np.maximum(time_ns, _SHORTEST_NS).astype(np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work
 from overlace.program.model import Program
-from overlace.program.tables import PAGEABLE
+from overlace.program.tables import PAGEABLE, one_of
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -44,7 +44,7 @@ def barriers(program: Program) -> dict[str, Flags]:
         "result downloads": host_waits.delivering_calls(program)
         | (calls.kind == CallKind.SYNC_IMPLIED),
         "MPI calls": calls.kind == CallKind.MESSAGE,
-        "allocations": np.isin(calls.kind, ALLOCATIONS),
+        "allocations": one_of(calls.kind, ALLOCATIONS),
         "pageable copies": host_work.launching_calls(program, ops.pinning == PAGEABLE),
         "the existing graphs": host_work.launching_calls(program, ops.graph != NONE)
         | (calls.kind == CallKind.GRAPH_LAUNCH),

@@ -6,6 +6,7 @@ import numpy as np
 
 from overlace.program.edits import host_work
 from overlace.program.model import Program
+from overlace.program.tables import one_of
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -37,11 +38,11 @@ def fusable(program: Program) -> Flags:
     if program.dialect is Dialect.JAX:
         # Without jax.jit, each operator is a module of one fusion, which XLA does not number.
         is_alone = np.array([not name[-1:].isdigit() for name in program.op_names], dtype=np.bool_)
-        return ops.is_kernel & np.isin(ops.category, _POINTWISE) & is_alone[ops.name]
+        return ops.is_kernel & one_of(ops.category, _POINTWISE) & is_alone[ops.name]
     if program.dialect is not Dialect.PYTORCH:
         return ops.is_kernel & ~ops.is_collective & ~ops.has_role(Role.UNFUSABLE)
     is_eager = ops.has_role(Role.ATEN | Role.BATCH_NORM) & ~ops.has_role(Role.COMPILED)
-    return ops.is_kernel & is_eager & np.isin(ops.category, _POINTWISE + REDUCING)
+    return ops.is_kernel & is_eager & one_of(ops.category, _POINTWISE + REDUCING)
 
 
 def runs(program: Program, members: Flags, cuts: Flags | None = None, least: int = 2) -> Ints:

@@ -11,7 +11,7 @@ from overlace.program.costing.gradients import accumulated_bytes, backward_passe
 from overlace.program.edits import host_work, restructuring
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
-from overlace.program.tables import Collectives, Edges, Operations
+from overlace.program.tables import Collectives, Edges, Operations, one_of
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged
 from overlace.trace.frameworks.host_ranges import ACCUMULATE_GRAD
 from overlace.trace.frameworks.kernel_traits import HEAVY
@@ -123,7 +123,7 @@ def with_bucket_copies(program: Program, gradient_bytes: int, copies: int) -> Pr
     ops, calls = program.ops, program.calls
     alone_ns, think_ns = ops.alone_ns.copy(), calls.think_ns.copy()
     passes, gpu = backward_passes(program), program.op_gpu
-    is_product = np.isin(ops.category, HEAVY)
+    is_product = one_of(ops.category, HEAVY)
     hooks = named_ranges(program, lambda name: name == ACCUMULATE_GRAD).sum()
     launch_ns = restructuring.call_cost_ns(program)
     for rows in passes:

@@ -6,7 +6,7 @@ import numpy as np
 
 from overlace.program.edits.restructuring import with_streams
 from overlace.program.model import Program
-from overlace.program.tables import Edges, Operations, Waits
+from overlace.program.tables import Edges, Operations, Waits, one_of
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -29,7 +29,7 @@ _FEW_PAIRS, _FEW_STREAMS = 100_000, 32
 def synchronisations(program: Program) -> Flags:
     calls = program.calls
     is_polling = (calls.kind == CallKind.QUERY) & flags_at(program.waits.call, len(calls))
-    return np.isin(calls.kind, SYNCS) | is_polling
+    return one_of(calls.kind, SYNCS) | is_polling
 
 
 def delivering_calls(program: Program) -> Flags:
@@ -47,7 +47,7 @@ def delivering_calls(program: Program) -> Flags:
     is_needed = ~blocks_itself[downloads] | (at(of_syncs.op, first) == downloads)
     # A copy that the trace lost may have been a download.
     calls = program.calls
-    is_lost = np.isin(calls.kind, COPIES) & ~flags_at(ops.call, len(calls))
+    is_lost = one_of(calls.kind, COPIES) & ~flags_at(ops.call, len(calls))
     delivers |= is_lost | (np.roll(is_lost, 1) & synchronisations(program))
     # MPI may send straight from device memory.
     delivers |= synchronisations(program) & (np.roll(calls.kind, -1) == CallKind.MESSAGE)

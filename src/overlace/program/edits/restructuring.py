@@ -8,7 +8,7 @@ from overlace.program.edits import host_work
 from overlace.program.edits.ordering import topological_order
 from overlace.program.edits.renumbering import renumbered
 from overlace.program.model import USUAL_CALL_NS, Program
-from overlace.program.tables import PAGEABLE, Operations, Waits
+from overlace.program.tables import PAGEABLE, Operations, Waits, one_of
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -65,7 +65,7 @@ def call_cost_ns(program: Program) -> int:
     """What one more launch costs the host. A trace's first few calls are slower than the rest."""
     launches = host_work.launching_calls(program) & ~program.first_launches
     costs_ns = program.calls.cost_ns[
-        launches & np.isin(program.calls.kind, (CallKind.LAUNCH, CallKind.COPY_ASYNC))
+        launches & one_of(program.calls.kind, (CallKind.LAUNCH, CallKind.COPY_ASYNC))
     ]
     if program.knows_dependencies:
         return program.latencies.launch_cost_ns

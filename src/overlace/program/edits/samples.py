@@ -8,7 +8,7 @@ from overlace.program.edits import host_work
 from overlace.program.edits.transfers import SCALAR_BYTES
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
-from overlace.program.tables import RangeKind
+from overlace.program.tables import RangeKind, one_of
 from overlace.trace.arrays import NONE, Flags, at
 from overlace.trace.frameworks.host_ranges import (
     ACCUMULATE_GRAD,
@@ -60,7 +60,7 @@ def sample_ops(program: Program) -> Flags:
     stays = (ops.phase == Phase.OPTIMIZER) | (ops.category == Category.OPTIMIZER)
     stays |= ops.has_role(Role.FOREACH) | _parameter_ops(program)
     is_set_up = (ops.step == NONE) & (len(program.steps) > 0)
-    is_transfer = np.isin(ops.kind, (Kind.H2D, Kind.D2H))
+    is_transfer = one_of(ops.kind, (Kind.H2D, Kind.D2H))
     stays |= is_transfer & (is_set_up | (ops.bytes <= SCALAR_BYTES))
     # Without training, collectives can only carry activations, as in tensor parallelism.
     is_of_parameters = np.isin(program.collectives.kind, _OF_PARAMETERS) & trains(program)

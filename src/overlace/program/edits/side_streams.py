@@ -10,7 +10,7 @@ from overlace.program.edits.dependencies import ordering, stretches
 from overlace.program.edits.independence import outermost_around
 from overlace.program.model import Program
 from overlace.program.places import called_operators
-from overlace.program.tables import Edges, Waits
+from overlace.program.tables import Edges, Waits, one_of
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -59,7 +59,7 @@ def lanes(program: Program, pieces: Pieces, count: int) -> Ints:
     time_ns = sum_by(pieces.piece, ops.alone_ns, len(heads)).tolist()
     may_fork = _is_worth_a_fork(program, pieces).tolist()
     is_copy = (
-        ~flags_at(pieces.piece[~np.isin(ops.kind, (Kind.H2D, Kind.D2H))], len(heads))
+        ~flags_at(pieces.piece[~one_of(ops.kind, (Kind.H2D, Kind.D2H))], len(heads))
     ).tolist()
     opens = [*starts_group(pieces.stretch[heads]).tolist(), True]
     lane, end_ns = [0] * len(heads), [0] * len(heads)

@@ -10,7 +10,8 @@ import polars as pl
 
 from overlace.program.edits import host_waits, host_work
 from overlace.program.model import Program
-from overlace.program.tables import Operations, RangeKind
+from overlace.program.places import named_ranges
+from overlace.program.tables import Operations, RangeKind, one_of
 from overlace.trace.arrays import (
     NEVER,
     NONE,
@@ -68,7 +69,7 @@ def computes(program: Program) -> Flags:
 
 
 def _crosses_the_link(program: Program) -> Flags:
-    return np.isin(program.ops.kind, (Kind.H2D, Kind.D2H)) & ~program.ops.is_removed
+    return one_of(program.ops.kind, (Kind.H2D, Kind.D2H)) & ~program.ops.is_removed
 
 
 def transfers(program: Program) -> Transfers:
@@ -103,10 +104,11 @@ def transfers(program: Program) -> Transfers:
 def are_loaded_batches(program: Program, copies: Transfers) -> Flags:
     """Flag the first uploads after each range that reads input, and all of their sizes."""
     ranges = program.ranges
-    reads = np.array([reads_input(name) for name in program.range_names], dtype=np.bool_)
     # A "read" that launches work is the program's own copy or kernel.
     launches = host_work.count_in_ranges(program, host_work.launching_calls(program))
-    is_reader = reads[ranges.name] & (ranges.kind == RangeKind.ANNOTATION) & (launches == 0)
+    is_reader = (
+        named_ranges(program, reads_input) & (ranges.kind == RangeKind.ANNOTATION) & (launches == 0)
+    )
     is_reader &= np.bincount(ranges.name)[ranges.name] > 1
     loads = ranges.end_call[is_reader | host_work.data_loader_ranges(program)]
     uploads = np.flatnonzero(copies.is_upload)

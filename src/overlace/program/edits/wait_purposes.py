@@ -5,7 +5,7 @@ import numpy as np
 from overlace.program.edits import host_waits, host_work
 from overlace.program.model import Program
 from overlace.program.places import called_operators, named_ranges, work_of
-from overlace.program.tables import RangeKind
+from overlace.program.tables import RangeKind, one_of
 from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, max_by, min_by
 from overlace.trace.frameworks.call_kinds import COPIES, CallKind
 from overlace.trace.frameworks.kernel_traits import Role, traits_of
@@ -77,7 +77,7 @@ def scalar_reads(program: Program) -> Flags:
     """Flag the downloads of a flag, a loss or a residual that the host waits for again and again."""
     ops, calls = program.ops, program.calls
     is_read = (ops.kind == Kind.D2H) & (ops.bytes > 0) & (ops.bytes <= _LARGEST_SCALAR_BYTES)
-    reads = host_work.launching_calls(program, is_read) & np.isin(calls.kind, COPIES)
+    reads = host_work.launching_calls(program, is_read) & one_of(calls.kind, COPIES)
     if reads.sum() < _LEAST_READS:
         return np.zeros_like(is_read)
     syncs = _syncs_behind(program, reads)
