@@ -9,7 +9,7 @@ INSTALL := uv pip install --quiet --python $(BIN)/python
 endif
 # Without bytecode, importing the dependencies takes seconds wherever Python may not write it.
 # pip would compile on one core, and also large folders that nothing here imports.
-COMPILE := $(BIN)/python -W ignore -m compileall -q -j0 -x '/(tests|pip|mypyc|graph_objs|validators|matplotlib|fontTools)/' src .venv/lib
+COMPILE := $(BIN)/python -W ignore -m compileall -q -j0 -x '/(tests|pip|mypyc|matplotlib|fontTools)/' src .venv/lib
 
 .PHONY: demo setup test lint accuracy speed
 
@@ -47,6 +47,7 @@ accuracy: setup
 
 speed: setup
 	$(BIN)/python -m benchmarks.speed.analyze_large
+	$(BIN)/python -m benchmarks.speed.first_run
 	$(BIN)/python -m benchmarks.speed.simulator
 	$(BIN)/python -m benchmarks.speed.schedule
 	$(BIN)/python -m benchmarks.speed.kernel_many
