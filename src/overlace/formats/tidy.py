@@ -159,7 +159,8 @@ def _left_out(count: int, why: str, *noun: str) -> list[str]:
 
 def _without_repeats(activities: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
     """A profiler that flushes a buffer twice, or a careless merge, writes an activity again."""
-    if activities["start_ns"].n_unique() == activities.height:
+    # Comparing the long names is slow, and one number rules out most repeats.
+    if activities["start_ns", "end_ns", "correlation"].hash_rows().n_unique() == activities.height:
         return activities, []
     key = pl.struct(
         "rank", "process", "device", "stream", "name", "start_ns", "end_ns", "correlation"

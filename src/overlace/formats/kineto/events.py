@@ -1,49 +1,26 @@
-"""Turns batches of Kineto's JSON events into columns."""
+"""Sorts batches of Kineto's JSON events into tables."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import cache
-from itertools import count
-from operator import attrgetter
-from typing import Any
 
-import msgspec
 import polars as pl
 
 from overlace.formats.kineto import begin_end as kineto_pairs
+from overlace.formats.kineto.columns import ACTIVITY_KINDS, RANGE_KINDS, Category
 from overlace.formats.kineto.lanes import Lanes
-from overlace.formats.kineto.schema import NULL, Args, Event
-from overlace.trace.tables import ACTIVITIES, RANGES
+from overlace.formats.kineto.schema import Event
 
-_NO_ARGS = Args()
 _MEMORY = "[memory]"  # The name of an instant event, used here as its category too.
 _HOST = -1  # As a "Device Id".
 _NO_STREAM = (-1, 2**32 - 1)
-
-_RANGE_KINDS = {
-    "cpu_op": "operator",
-    "operator": "operator",
-    "user_annotation": "annotation",
-    "python_function": "python",
-}
-_ACTIVITY_KINDS = {
-    "kernel": "kernel",
-    "gpu_memcpy": "d2d",  # Unless its name says otherwise.
-    "memcpy": "d2d",
-    "gpu_memset": "memset",
-    "memset": "memset",
-    "gpu_graph": "graph",
-}
+_RARE_PHASES = kineto_pairs.PHASES | {"M", "i", "I"}
 # Such as cuda_runtime, xpu_driver and privateuse1_runtime. MTIA's and Glow's are not plain calls.
 _CALL_CATEGORY = re.compile(r"runtime|(?!mtia|glow)[a-z0-9]+_(?:runtime|driver)")
-# Intel's letters are M for pageable memory, H for pinned, D for the device's and S for shared.
-_COPY_DIRECTIONS = {
-    "h2d": r"Hto[DA]|HostToDevice|\b[MH]2[DS]\b",
-    "d2h": r"[DA]toH|DeviceToHost|\b[DS]2[MH]\b",
-    "p2p": "PtoP|P2P",
-    "h2h": r"HtoH|HostToHost|\b[MH]2[MH]\b",
-}
+_TABLE_OF = (
+    dict.fromkeys(ACTIVITY_KINDS, "activities")
+    | dict.fromkeys(RANGE_KINDS, "ranges")
+    | {"cuda_sync": "syncs", "xpu_sync": "waits", _MEMORY: "allocations"}
+)
 _ELEMENT_BYTES = {
     name: size
     for size, names in (
@@ -54,45 +31,6 @@ _ELEMENT_BYTES = {
     )
     for name in names.split()
 }
-_TABLE_OF = (
-    dict.fromkeys(_ACTIVITY_KINDS, "activities")
-    | dict.fromkeys(_RANGE_KINDS, "ranges")
-    | {"cuda_sync": "syncs", "xpu_sync": "waits", _MEMORY: "allocations"}
-)
-_WHOLE_NUMBERS = {
-    "activities": (
-        "process",
-        "correlation",
-        "device",
-        "stream",
-        "bytes",
-        "registers",
-        "shared_bytes",
-        "members",
-        "sm_first",
-        "sm_count",
-        "elements_in",
-        "elements_out",
-    ),
-    "ranges": (),
-    "allocations": (
-        "memory_device",
-        "memory_bytes",
-        "address",
-        "allocated_bytes",
-        "reserved_bytes",
-    ),
-    "calls": ("correlation",),
-    "waits": ("correlation",),
-    "syncs": ("correlation", "device", "stream", "event_stream", "event_correlation"),
-}
-_TEXTS = {"activities": ("collective", "group", "dtype")}
-_RANKS = ("rank", "exported_rank")
-_RARE_PHASES = kineto_pairs.PHASES | {"M", "i", "I"}
-_INPUTS = ("shapes", "dtypes", "scalars")
-_ROWS_AT_ONCE = 20_000  # Each polars call has a cost of its own, so rows are gathered first.
-_SIDES = msgspec.json.Decoder(tuple[Any, Any, Any])
-_SEPARATOR = b"\0"  # Which JSON cannot hold.
 
 
 class TableBuilder:
@@ -101,7 +39,7 @@ class TableBuilder:
     def __init__(self) -> None:
         self.lanes = Lanes()
         self._begins_and_ends: list[Event] = []
-        self._categories: dict[str, _Category] = {}
+        self._categories: dict[str, Category] = {}
 
     def add(self, batch: list[Event]) -> None:
         by_category: defaultdict[str | None, list[Event]] = defaultdict(list)
@@ -113,7 +51,7 @@ class TableBuilder:
         for spelling, events in by_category.items():
             category = (spelling or "").lower()
             if category not in self._categories and _table_of(category):
-                self._categories[category] = _Category(category)
+                self._categories[category] = Category(category, _table_of(category))
             if category in self._categories:
                 self._categories[category].add(events)
             else:
@@ -133,111 +71,13 @@ class TableBuilder:
         """Each table that has rows, by name."""
         self.add(list(kineto_pairs.completed(self._begins_and_ends)))
         self._begins_and_ends.clear()
-        frames = defaultdict(list)
+        rows: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
+        labels: defaultdict[str, list[pl.DataFrame]] = defaultdict(list)
         for name in sorted(self._categories):
-            frames[_table_of(name)].append(self._categories.pop(name).rows(self.lanes))
-        return {table: pl.concat(parts) for table, parts in frames.items()}
-
-
-class _Category:
-    """One category's events. What they repeat, their labels, is converted once for each value."""
-
-    def __init__(self, name: str) -> None:
-        self._name, self._table = name, _table_of(name)
-        # A name, pid and tid, and for ranges and activities the JSON of their inputs or grid.
-        self._label_ids: defaultdict[tuple[Any, ...], int] = defaultdict(count().__next__)
-        self._pending: defaultdict[str, list[Any]] = defaultdict(list)
-        self._frames: list[pl.DataFrame] = []
-
-    def add(self, events: list[Event]) -> None:
-        if len(self._pending["label"]) >= _ROWS_AT_ONCE:
-            self._convert_pending()
-        columns = self._pending
-        arguments = [event.args or _NO_ARGS for event in events]
-        columns["label"] += self._labelled(events, arguments)
-        columns["ts"].append(_listed_starts(events))
-        columns["dur"] += [event.dur for event in events]
-        for name in (*_WHOLE_NUMBERS[self._table], *_TEXTS.get(self._table, ())):
-            columns[name] += map(attrgetter(name), arguments)
-        for name in _RANKS:  # A rank counts only if all events have one, so test the two ends.
-            is_marked = any(getattr(arguments[k], name) is not None for k in (0, -1))
-            columns[name] += map(attrgetter(name), arguments) if is_marked else [None] * len(events)
-
-    def _labelled(self, events: list[Event], arguments: list[Args]) -> list[int]:
-        ids, join, pairs = self._label_ids, _SEPARATOR.join, zip(events, arguments, strict=True)
-        if self._table == "ranges":
-            return [
-                ids[e.name, e.pid, e.tid, join((a.shapes, a.dtypes, a.scalars))] for e, a in pairs
-            ]
-        if self._table == "activities":
-            return [ids[e.name, e.pid, e.tid, join((a.grid, a.block))] for e, a in pairs]
-        return [ids[e.name, e.pid, e.tid] for e in events]
-
-    def _convert_pending(self) -> None:
-        columns = self._pending
-        start_ns = _exact_ns(b",".join(columns["ts"]))
-        duration_us = pl.Series(columns["dur"], dtype=pl.Float64, strict=False)
-        frame = pl.DataFrame(
-            {name: _integers(columns[name]) for name in (*_RANKS, *_WHOLE_NUMBERS[self._table])}
-            | {name: _column(columns[name], pl.String()) for name in _TEXTS.get(self._table, ())}
-            | {
-                "label": pl.Series(columns["label"], dtype=pl.UInt32),
-                "start_ns": start_ns,
-                "end_ns": start_ns + (duration_us * 1000).round().cast(pl.Int64, strict=False),
-            }
-        )
-        self._frames.append(frame)
-        columns.clear()
-
-    def rows(self, lanes: Lanes) -> pl.DataFrame:
-        self._convert_pending()
-        rows = pl.concat(self._frames, rechunk=True)
-        self._frames.clear()
-        rows = rows.hstack(self._labels(lanes)[rows.drop_in_place("label")])
-        if self._table == "syncs":
-            optional = ("stream", "event_stream", "event_correlation")
-            return rows.with_columns(
-                pl.when(~pl.col(n).is_in(_NO_STREAM)).then(n) for n in optional
-            )
-        if self._table != "activities":
-            return rows
-        element_bytes = pl.col("dtype").replace_strict(
-            _ELEMENT_BYTES, default=None, return_dtype=pl.Int64
-        )
-        elements = pl.max_horizontal("elements_in", "elements_out")
-        return rows.with_columns(
-            pl.col("bytes").fill_null(elements * element_bytes),
-            pl.col("device").fill_null(pl.col("pid")),
-            pl.col("stream").fill_null(pl.col("tid")),
-        ).drop("elements_in", "elements_out", "dtype", "tid")
-
-    def _labels(self, lanes: Lanes) -> pl.DataFrame:
-        names, pids, tids, *joined = zip(*self._label_ids, strict=True)
-        name = pl.Series(names, dtype=pl.String)
-        lane = pl.Series([lanes.ids[pid] for pid in pids], dtype=pl.UInt32)
-        pid = _integers(lanes.numbers(list(lanes.ids))).gather(lane)
-        tid = _integers(lanes.numbers(tids))
-        labels = pl.DataFrame({"name": name, "lane": lane})
-        if self._table == "activities":
-            grids, blocks = _split(*joined, _sides)
-            kind, pinned = _kind_and_pinning(_ACTIVITY_KINDS[self._name])
-            return labels.with_columns(
-                **_axes("grid", grids),
-                **_axes("block", blocks),
-                kind=kind.cast(ACTIVITIES["kind"]),
-                pinned=pinned,
-                pid=pid,
-                tid=tid,
-            )
-        if self._table != "syncs":
-            labels = labels.with_columns(process=pid, thread=tid)
-        if self._table == "ranges":
-            inputs = zip(_INPUTS, _split(*joined, _unindented), strict=True)
-            return labels.with_columns(
-                *(pl.Series(name, texts, dtype=pl.String) for name, texts in inputs),
-                kind=pl.lit(_RANGE_KINDS[self._name], dtype=RANGES["kind"]),
-            )
-        return labels.with_columns(pid=pid) if self._table == "calls" else labels
+            category, table = self._categories.pop(name), _table_of(name)
+            rows[table].append(category.rows(first_label=sum(map(len, labels[table]))))
+            labels[table].append(category.labels(self.lanes))
+        return {name: _table(name, rows.pop(name), labels[name]) for name in labels}
 
 
 def _table_of(category: str) -> str:
@@ -245,63 +85,20 @@ def _table_of(category: str) -> str:
     return "calls" if _CALL_CATEGORY.fullmatch(category) else _TABLE_OF.get(category, "")
 
 
-def _kind_and_pinning(usual_kind: str) -> tuple[pl.Expr, pl.Expr]:
-    """A copy's are in its name, such as "Memcpy HtoD (Pageable -> Device)"."""
-    kind, says = pl.lit(usual_kind), pl.col("name").str.contains
-    if usual_kind != "d2d":
-        return kind, pl.lit(None, dtype=pl.Boolean)
-    for direction, pattern in _COPY_DIRECTIONS.items():
-        kind = pl.when(says(pattern)).then(pl.lit(direction)).otherwise(kind)
-    is_pageable = says(r"Pageable|\b(?:M2[DS]|[DS]2M)\b")
-    return kind, pl.when(is_pageable).then(False).when(says(r"Pinned|\(HOST -|> HOST\)")).then(True)
-
-
-def _listed_starts(events: list[Event]) -> bytes:
-    listed = b",".join([event.ts for event in events])
-    if listed.count(b",") < len(events):
-        return listed
-    return b",".join([NULL if b"," in bytes(event.ts) else event.ts for event in events])
-
-
-def _exact_ns(microseconds: bytes) -> pl.Series:
-    digits = pl.Series([microseconds.replace(b'"', b"").decode("latin-1")]).str.split(",").explode()
-    return digits.cast(pl.Decimal(38, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
-
-
-def _integers(values: list[Any]) -> pl.Series:
-    return _column(values, pl.Int64())
-
-
-def _column(values: list[Any], dtype: pl.DataType) -> pl.Series:
-    """A value of another type, such as a list or a number beyond 64 bits, becomes null."""
-    if values[0] is None and values.count(None) == len(values):
-        return pl.Series(dtype=dtype).clear(len(values))
-    try:
-        return pl.Series(values, dtype=dtype)
-    except (TypeError, OverflowError, pl.exceptions.PolarsError):
-        texts = [str(v) if type(v) in (int, float, str) else None for v in values]
-        whole = pl.Series(texts, dtype=pl.String)
-        whole = whole.str.strip_suffix(".0") if dtype.is_integer() else whole
-        return whole.cast(dtype, strict=False)
-
-
-def _split(joined: Sequence[bytes], convert: Callable[[bytes], Any]) -> list[list[Any]]:
-    """A column for each of the joined values."""
-    values = list(map(cache(convert), _SEPARATOR.join(joined).split(_SEPARATOR)))
-    width = len(values) // len(joined)
-    return [values[k::width] for k in range(width)]
-
-
-def _sides(text: bytes) -> tuple[Any, Any, Any]:
-    try:
-        return _SIDES.decode(text)
-    except (msgspec.DecodeError, UnicodeError):
-        return None, None, None
-
-
-def _axes(name: str, shapes: list[Any]) -> dict[str, pl.Series]:
-    return {f"{name}_{axis}": _integers([s[k] for s in shapes]) for k, axis in enumerate("xyz")}
-
-
-def _unindented(text: bytes) -> str | None:
-    return None if text == b"null" else msgspec.json.format(text, indent=0).decode(errors="replace")
+def _table(name: str, parts: list[pl.DataFrame], labels: list[pl.DataFrame]) -> pl.DataFrame:
+    rows = pl.concat(parts, rechunk=True)
+    rows = rows.hstack(pl.concat(labels, how="diagonal", rechunk=True)[rows.drop_in_place("label")])
+    if name == "syncs":
+        optional = ("stream", "event_stream", "event_correlation")
+        return rows.with_columns(pl.when(~pl.col(n).is_in(_NO_STREAM)).then(n) for n in optional)
+    if name != "activities":
+        return rows
+    element_bytes = pl.col("dtype").replace_strict(
+        _ELEMENT_BYTES, default=None, return_dtype=pl.Int64
+    )
+    elements = pl.max_horizontal("elements_in", "elements_out")
+    return rows.with_columns(
+        pl.col("bytes").fill_null(elements * element_bytes),
+        pl.col("device").fill_null(pl.col("pid")),
+        pl.col("stream").fill_null(pl.col("tid")),
+    ).drop("elements_in", "elements_out", "dtype", "tid")
