@@ -10,6 +10,7 @@ Spell = Callable[[float], str]
 Shape = Literal["", "dot", "ring", "square", "diamond", "triangle"]
 Line = Literal["", "solid", "dashed", "dotted", "dash-dotted", "steps"]
 
+HEADROOM = 1.06  # An axis's end over its highest value.
 _LETTER = 2.7  # Percent of an axis, on a phone.
 _LABEL_LETTERS = 5
 _MOST_TICKS = 6

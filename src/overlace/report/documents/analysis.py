@@ -34,6 +34,7 @@ from overlace.report.documents.kernel_tables import category_chart, hides_its_ke
 from overlace.report.documents.model_figures import shaped
 from overlace.report.documents.rank_tables import RANK_FIGURES
 from overlace.report.html import charts
+from overlace.report.html.step_chart import StepRun, step_times
 from overlace.report.words import IDLE_CAUSES, PARTS, replay_figure, replay_words, with_interval
 from overlace.result import Shown
 from overlace.trace.frameworks.library_kernels import LIBRARY_KERNEL
@@ -259,9 +260,9 @@ def _charts(result: Analysis, timelines: list[Shown]) -> list[Chart]:
     )
     peaks = dict(rates.drop_nulls("peak_flops_per_s")["precision", "peak_flops_per_s"].rows())
     bytes_per_s = rates["peak_bytes_per_s"][0] if rates.height else None
-    runs = [charts.StepRun("", result.steps, one.timeline) for one in timelines[:1] if result.steps]
+    runs = [StepRun("", result.steps, one.timeline) for one in timelines[:1] if result.steps]
     return [
-        *charts.step_times(runs),
+        *step_times(runs),
         *charts.breakdown(result.devices, result.scope, result.lead_rank),
         *category_chart(result),
         *charts.memory_curve(result.memory),

@@ -29,6 +29,7 @@ from overlace.report.document import (
 )
 from overlace.report.documents.prediction import predicted_choice
 from overlace.report.html import charts
+from overlace.report.html.step_chart import StepRun, step_times
 from overlace.report.words import IDLE_CAUSES, with_interval
 from overlace.result import Shown
 from overlace.units import format_ns, format_share
@@ -242,9 +243,9 @@ def _kernel_counts(result: Comparison) -> str:
 def _charts(result: Comparison, timelines: list[Shown]) -> list[Chart]:
     differences = partial(charts.bars, caption="After minus before.", are_differences=True)
     sides = zip(("before", "after"), result.step_summaries, timelines, strict=False)
-    runs = [charts.StepRun(name, steps, shown.timeline) for name, steps, shown in sides if steps]
+    runs = [StepRun(name, steps, shown.timeline) for name, steps, shown in sides if steps]
     return [
-        *charts.step_times(runs),
+        *step_times(runs),
         *differences(
             "Where the difference lies", _gpu_times(result)["name", "difference_ns"].rows()
         ),

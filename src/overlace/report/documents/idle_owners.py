@@ -34,7 +34,7 @@ def idle_owner_tables(result: Analysis, timelines: Sequence[Shown]) -> list[Tabl
         if (rows["name"] != NO_OWNER).any():
             caption = (
                 f"The idle time that the host causes in the {result.scope.noun}{whose}, by the "
-                f"{noun} that it was running. --by {by} adds the device time."
+                f"{noun} that it was running: {NO_OWNER} is outside any. --by {by} adds the device time."
             )
             columns = {"name": noun.capitalize(), "idle_ns": "GPU idle", "share": "share"}
             rows = rows.sort("idle_ns", "name", descending=[True, False])

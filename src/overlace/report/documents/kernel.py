@@ -235,7 +235,9 @@ def _figures(top: Row) -> Iterator[Figure]:
     if top["bound_by"]:
         yield Figure("Bound by", top["bound_by"], "" if top["measured_bound"] else aside)
     if top["max_speedup"]:
-        yield Figure("Gain up to", format_ratio(top["max_speedup"]), top["fix"])
+        yield Figure(
+            "Gain up to", format_ratio(top["max_speedup"]), NAMES.get(top["fix"]) or top["fix"]
+        )
     if top["shown_occupancy"] is not None:
         aside = f"limited by {top['limited_by']}" if top["limited_by"] else ""
         yield Figure("Occupancy", f"{top['shown_occupancy']:.0%}", aside)

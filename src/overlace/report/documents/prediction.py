@@ -113,7 +113,7 @@ def _blocks(result: Prediction, times: dict[Scope, PredictedTime]) -> Iterator[B
     yield Gap()
     yield Table("Programs", list(map(asdict, result.programs)), _PROGRAM_COLUMNS)
     if result.changes:
-        yield Choices("Change", [choice], views=View.PAGE)
+        yield Choices("Change", [replace(choice, is_for_time=not result.scaling)], views=View.PAGE)
     yield from (replace(requirement, views=View.SCREENS) for requirement in choice.details)
     yield Notes(
         [note for note in result.notes if note not in (*obstacles, memory)],

@@ -3,9 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from overlace.advice.forecast import PredictedTime
@@ -13,11 +11,10 @@ from overlace.advice.ranking import Advice
 from overlace.advice.scaling import GOOD_EFFICIENCY, Scaling
 from overlace.analysis.breakdown import exposed_parts
 from overlace.analysis.memory import Memory
-from overlace.analysis.step_summary import StepSummary
 from overlace.changes.spelling import known_changes
 from overlace.program.scope import Scope
-from overlace.program.timeline import Timeline
 from overlace.report.chart import (
+    HEADROOM,
     Axis,
     Box,
     Chart,
@@ -47,93 +44,16 @@ _MOST_BARS = 8
 _MOST_CELLS = 64
 _LONGEST_NAME = 160
 _LARGE_PX = 13
-_HEADROOM = 1.06
 _FAINT = 0.1  # Of the longest time. Ranks that differ by less do not get the full colour.
 _COLOURS = ("kernel", "copy", "communication", "host", "host_late")
 _SHAPES: tuple[Shape, ...] = ("dot", "square", "diamond", "triangle", "ring")
 _LINES: tuple[Line, ...] = ("solid", "dashed", "dotted", "dash-dotted")
-_LEFT_OUT_SHAPES: dict[str, Shape] = {
-    "warm-up": "ring",
-    "lacks kernels": "square",
-    "first step": "diamond",
-}
 _GPU_PARTS = {
     "compute": ("kernels", "kernel"),
     "copy": ("exposed copies", "copy"),
     "communication": ("exposed communication", "communication"),
     "idle": ("idle", "queued_gap"),
 }
-
-
-class StepRun(NamedTuple):
-    name: str  # Empty where the chart has one run.
-    steps: StepSummary
-    timeline: Timeline
-
-    @property
-    def left_out(self) -> dict[int, str]:
-        """Why the typical time does not count a step, by its index."""
-        table = self.timeline.program.steps
-        processes, counts = np.unique(table.process, return_counts=True)
-        own = table.process == processes[counts.argmax()]
-        why = np.where(table.is_steady[own], "first step", "warm-up").tolist()
-        is_timed, lost = table.is_timed[own], set(self.steps.lost)
-        return {
-            k: "lacks kernels" if k in lost else why[k]
-            for k in self.steps.indices
-            if not is_timed[k]
-        }
-
-
-def step_times(runs: Sequence[StepRun]) -> list[Chart]:
-    runs = [run for run in runs if len(run.steps.times_ns) > 1]
-    if not runs:
-        return []
-    first = runs[0].steps
-    noun, indices = first.scope.noun, [k for run in runs for k in run.steps.indices]
-    # A warm-up step can be a hundred times as long, and would flatten the others.
-    top_ns = _HEADROOM * max(min(max(run.steps.times_ns), 3 * run.steps.p90_ns) for run in runs)
-    x = linear_axis(noun, min(indices) - 0.4, max(indices) + 0.4, "{:,.0f}".format, least_step=1)
-    series = [
-        one
-        for run, colour, line in zip(runs, _COLOURS, _LINES, strict=False)
-        for one in _step_series(run, colour, line, x, top_ns)
-    ]
-    captions = [f'These are the "{first.kinds[0].name}" {noun}s.'] if len(first.kinds) > 1 else []
-    if not runs[0].name:
-        typical = "mean" if first.is_uneven else "median"
-        level = [Point(end, first.typical_ns) for end in (x.low, x.high)]
-        name = f"{typical}, {format_ns(first.typical_ns)}"
-        series.insert(0, Series(name, "muted", level, "", "dotted"))
-        if left_out := runs[0].left_out:
-            captions.append(f"Open marks are left out of the {typical}.")
-        if "first step" in left_out.values():
-            captions.append(f"No {noun} ends before the first to time it from.")
-    return [
-        Chart("Step times", " ".join(captions), x, linear_axis("", 0, top_ns, format_ns), series)
-    ]
-
-
-def _step_series(run: StepRun, colour: str, line: Line, x: Axis, top_ns: float) -> list[Series]:
-    """The line of the steps that count, and a series for each reason to mark a step."""
-    groups: dict[str, list[Point]] = {"": []}
-    whose, steps, left_out = f"{run.name}, " if run.name else "", run.steps, run.left_out
-    for index, time_ns in zip(steps.indices, steps.times_ns, strict=True):
-        why = left_out.get(index, "")
-        text = f"{whose}step@{index}: {format_ns(time_ns)}{f' ({why})' if why else ''}"
-        point = Point(index, time_ns, text, 10 if why else 7)
-        groups.setdefault(why, []).append(point)
-        if time_ns > top_ns:
-            groups.setdefault("off the scale", []).append(Point(index, time_ns))
-    counted_points = groups.pop("")
-    shape: Shape = "dot" if len(counted_points) <= _MOST_DOTS / 2 else ""
-    return [
-        Series(run.name, colour, thinned(counted_points, x), shape, line),
-        *(
-            Series(whose + why, colour, thinned(p, x), _LEFT_OUT_SHAPES.get(why, "triangle"))
-            for why, p in groups.items()
-        ),
-    ]
 
 
 def breakdown(devices: pl.DataFrame, scope: Scope, lead_rank: int | None) -> list[Chart]:
@@ -181,7 +101,7 @@ def memory_curve(memory: Memory | None) -> list[Chart]:
         level = [Point(end, memory.capacity_bytes) for end in (x.low, x.high)]
         series.append(Series("capacity", "muted", level, "", "dotted"))
         top_bytes = max(top_bytes, memory.capacity_bytes)
-    y = linear_axis("", 0, _HEADROOM * top_bytes, format_bytes, least_step=1)
+    y = linear_axis("", 0, HEADROOM * top_bytes, format_bytes, least_step=1)
     caption = f"On rank {memory.rank}, GPU {memory.gpu}, the peak is {memory.peak_words}."
     return [Chart("GPU memory", caption, x, y, series)]
 
@@ -210,7 +130,7 @@ def gain_curve(advice: Advice, before_ns: int) -> list[Chart]:
 
 
 def _top(points: Sequence[Point]) -> float:
-    return _HEADROOM * max(max(point.y, *point.interval or [0]) for point in points)
+    return HEADROOM * max(max(point.y, *point.interval or [0]) for point in points)
 
 
 def scaling_curve(scaling: Scaling | None, time: PredictedTime) -> list[Chart]:
@@ -248,10 +168,15 @@ def roofline(
 ) -> list[Chart]:
     """`rates` has name, flops_per_s, bytes_per_s, and the time in all as time_ns."""
     both = pl.col("flops_per_s", "bytes_per_s")
-    rates = rates.filter(pl.all_horizontal(both > 0, both.is_finite().name.suffix("_")))
+    count, rates = (
+        rates.height,
+        rates.filter(pl.all_horizontal(both > 0, both.is_finite().name.suffix("_"))),
+    )
     if rates.is_empty() or not bytes_per_s:
         return []
     caption += " Larger points take more time in all."
+    if count > rates.height:
+        caption += f" It leaves out {count - rates.height:,} without counted FLOP or bytes."
     if rates.height > _MOST_DOTS:
         caption += f" These are the longest {_MOST_DOTS} of {rates.height:,}."
     rates = rates.with_columns(pl.col("time_ns").fill_null(0))
