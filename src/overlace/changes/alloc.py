@@ -10,7 +10,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, at
+from overlace.trace.arrays import NONE, Flags, at, one_of
 from overlace.trace.frameworks.apis import api_of, is_for_host_memory
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind
 from overlace.trace.frameworks.dialects import remedy
@@ -104,4 +104,4 @@ def _pooled(program: Program) -> Flags:
 def _allocates_in_work(program: Program) -> Flags:
     calls = program.calls
     inside = calls.step != NONE if len(program.steps) else host_work.amid_launches(program)
-    return np.isin(calls.kind, ALLOCATIONS) & inside
+    return one_of(calls.kind, ALLOCATIONS) & inside

@@ -14,9 +14,9 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work, wait_purposes
 from overlace.program.model import Program
 from overlace.program.places import work_of
-from overlace.program.tables import PAGEABLE, one_of
+from overlace.program.tables import PAGEABLE
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, at, flags_at, max_by
+from overlace.trace.arrays import NONE, Flags, at, flags_at, max_by, one_of
 from overlace.trace.frameworks.apis import api_of
 from overlace.trace.frameworks.call_kinds import COPIES, CallKind, call_kind
 from overlace.trace.frameworks.dialects import Dialect, remedy

@@ -15,7 +15,7 @@ from overlace.program.edits.allocations import with_activations_scaled
 from overlace.program.edits.stated_work import with_stated_work
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, Ints, flags_at
+from overlace.trace.arrays import NONE, Flags, Ints, flags_at, one_of
 from overlace.trace.frameworks.dialects import Dialect, remedy
 from overlace.trace.frameworks.kernel_traits import Role
 from overlace.trace.frameworks.operators import Category
@@ -140,7 +140,7 @@ def _replaced(program: Program, found: list[Unfused], *, with_copies: bool) -> F
             first = first - (is_copy[first - 1] & (ops.stream[first - 1] == ops.stream[first]))
         last = last + (is_copy[last + 1] & (np.roll(ops.stream, -1)[last] == ops.stream[last]))
     inside = Intervals.union(first, last + 1).contains(np.arange(len(ops)))
-    return inside & np.isin(ops.kind, (Kind.KERNEL, Kind.D2D, Kind.MEMSET)) & ~ops.is_removed
+    return inside & one_of(ops.kind, (Kind.KERNEL, Kind.D2D, Kind.MEMSET)) & ~ops.is_removed
 
 
 def _without_scores(program: Program, found: list[Unfused]) -> Program:

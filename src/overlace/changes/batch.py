@@ -12,7 +12,7 @@ from overlace.program.edits import samples
 from overlace.program.edits.allocations import with_activations_scaled
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Floats, Ints, flags_at
+from overlace.trace.arrays import NONE, Floats, Ints, flags_at, one_of
 from overlace.trace.frameworks.dialects import remedy
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role
 from overlace.trace.frameworks.operators import Category
@@ -133,7 +133,7 @@ def _with_ops_scaled(program: Program, factor: float, scenario: Scenario) -> Pro
     grows = flags_at(ops.collective[rows], len(collectives)) & (collectives.bytes > 0)
     collectives = collectives.updated(grows, bytes=np.ceil(collectives.bytes[grows] * factor))
     # The driver stages a pageable copy at a fixed rate.
-    is_transfer = rows & np.isin(ops.kind, (Kind.H2D, Kind.D2H))
+    is_transfer = rows & one_of(ops.kind, (Kind.H2D, Kind.D2H))
     calls = program.calls
     stages = flags_at(ops.call[is_transfer], len(calls))
     calls = calls.updated(

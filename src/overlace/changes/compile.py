@@ -21,6 +21,7 @@ from overlace.trace.arrays import (
     argmax_by,
     at,
     latest_flagged,
+    one_of,
     starts_group,
 )
 from overlace.trace.frameworks.dialects import Dialect
@@ -126,7 +127,7 @@ def _chains(program: Program, eager: Flags, scenario: Scenario) -> Ints:
     run = fusion.runs(program, eager, starts_group(ops.phase), least=1)
     rows = np.flatnonzero(run != NONE)
     first = latest_flagged(starts_group(run[rows]))
-    reduces = np.isin(ops.category[rows], fusion.REDUCING)
+    reduces = one_of(ops.category[rows], fusion.REDUCING)
     earlier: Ints = np.cumsum(reduces) - reduces
     earlier -= earlier[first]
     # Reductions along the same rows share a kernel, as in a softmax. A backward pass reduces along

@@ -10,9 +10,18 @@ from overlace.program.costing.footprints import filling_the_gpu
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, restructuring
 from overlace.program.model import Program
-from overlace.program.tables import Origin, Waits, one_of
+from overlace.program.tables import Origin, Waits
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, Ints, SortedGroups, at, flags_at, starts_group
+from overlace.trace.arrays import (
+    NONE,
+    Flags,
+    Ints,
+    SortedGroups,
+    at,
+    flags_at,
+    one_of,
+    starts_group,
+)
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind
 from overlace.trace.frameworks.dialects import Dialect, remedy
 from overlace.trace.pairing import equal_pairs

@@ -18,7 +18,7 @@ from overlace.program.costing.counted import launches_of
 from overlace.program.costing.rescaling import moved_to
 from overlace.program.costing.scenario import Scenario
 from overlace.program.model import Program
-from overlace.trace.arrays import NONE
+from overlace.trace.arrays import NONE, one_of
 from overlace.trace.frameworks.kernel_traits import HEAVY
 
 _SAME_RATE = 0.05  # Boards of one model differ this much in their clocks.
@@ -59,7 +59,7 @@ def _with_twins(program: Program) -> Program:
 
 def _with_precisions_checked(program: Program, device: Device) -> Program:
     ops = program.ops
-    rows = np.isin(ops.category, HEAVY) & (ops.precision != NONE) & ~ops.is_removed
+    rows = one_of(ops.category, HEAVY) & (ops.precision != NONE) & ~ops.is_removed
     for precision in (PRECISIONS[k] for k in np.unique(ops.precision[rows])):
         if not lacks_units(device, precision):
             continue

@@ -17,7 +17,7 @@ from overlace.program.costing.stand_ins import (
 )
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import Flags
+from overlace.trace.arrays import Flags, one_of
 from overlace.trace.frameworks.dialects import remedy
 from overlace.trace.frameworks.kernel_traits import Role, traits_of
 from overlace.trace.frameworks.operators import Category
@@ -86,7 +86,7 @@ def _products(program: Program) -> Flags:
     ops = program.ops
     is_library = (ops.has_role(Role.LIBRARY) | ops.has_shapes) & ~ops.has_role(Role.HELPER)
     is_product = ops.is_kernel & is_library & (ops.category == Category.MATMUL)
-    return is_product & np.isin(ops.precision, _ON_TENSOR_CORES)
+    return is_product & one_of(ops.precision, _ON_TENSOR_CORES)
 
 
 def _misaligned(program: Program) -> Flags:

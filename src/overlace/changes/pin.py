@@ -11,9 +11,9 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, transfers
 from overlace.program.edits.transfers import SCALAR_BYTES
 from overlace.program.model import Program
-from overlace.program.tables import PAGEABLE, PINNED, Waits, one_of
+from overlace.program.tables import PAGEABLE, PINNED, Waits
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, Ints, at, max_by, min_by
+from overlace.trace.arrays import NONE, Flags, Ints, at, max_by, min_by, one_of
 from overlace.trace.frameworks.apis import api_of
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.frameworks.dialects import Dialect, remedy

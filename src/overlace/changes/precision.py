@@ -18,9 +18,9 @@ from overlace.program.costing.stand_ins import (
 )
 from overlace.program.edits import autocast, host_work
 from overlace.program.model import Program
-from overlace.program.tables import Operations, one_of
+from overlace.program.tables import Operations
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags
+from overlace.trace.arrays import NONE, Flags, one_of
 from overlace.trace.frameworks.dialects import Dialect
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role
 from overlace.trace.frameworks.operators import Category

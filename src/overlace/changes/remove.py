@@ -9,9 +9,9 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work
 from overlace.program.edits.patterns import escaped, matching_ops
 from overlace.program.model import Program
-from overlace.program.tables import RangeKind, one_of
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import LONG_AGO, NEVER, Flags, flags_at, sum_by
+from overlace.trace.arrays import LONG_AGO, NEVER, Flags, flags_at, one_of, sum_by
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.intervals import Intervals
 from overlace.trace.tables import Kind

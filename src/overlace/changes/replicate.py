@@ -9,8 +9,8 @@ from overlace.program.costing.footprints import filling_the_gpu
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_work, restructuring
 from overlace.program.model import Program
-from overlace.program.tables import Edges, Waits, one_of
-from overlace.trace.arrays import NONE, Ints, filled, flags_at, max_by, starts_group
+from overlace.program.tables import Edges, Waits
+from overlace.trace.arrays import NONE, Ints, filled, flags_at, max_by, one_of, starts_group
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.tables import Kind
 from overlace.units import US

@@ -10,9 +10,9 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work, transfers
 from overlace.program.edits.transfers import Transfers
 from overlace.program.model import Program
-from overlace.program.tables import RangeKind, one_of
+from overlace.program.tables import RangeKind
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NEVER, NONE, Flags, Ints, flags_at, max_by, min_by, sum_by
+from overlace.trace.arrays import NEVER, NONE, Flags, Ints, flags_at, max_by, min_by, one_of, sum_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind
 from overlace.trace.frameworks.dialects import remedy
 from overlace.trace.intervals import Intervals

@@ -32,7 +32,6 @@ from overlace.program.tables import (
     Streams,
     Threads,
     Waits,
-    one_of,
 )
 from overlace.trace.arrays import (
     Flags,
@@ -41,6 +40,7 @@ from overlace.trace.arrays import (
     at,
     filled,
     flags_at,
+    one_of,
     starts_group,
 )
 from overlace.trace.frameworks.apis import HIP, OPENCL, api_of

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from overlace.program.model import Program
-from overlace.program.tables import RangeKind, one_of
-from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, gathered, max_by
+from overlace.program.tables import RangeKind
+from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, gathered, max_by, one_of
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS
 from overlace.trace.frameworks.kernel_labels import readable_label
 from overlace.trace.frameworks.names import PROFILER_STEP, module_family

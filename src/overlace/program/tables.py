@@ -5,7 +5,6 @@ as in `Annotated[Ints, "calls"]`, so that `edits.renumbering` finds it. Three ta
 "graphs" and "matches" are ids that rows share, and "work" is the work axis (see `Calls`).
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import Annotated, Any, Self
@@ -49,14 +48,6 @@ _ENGINE_OF_KIND[[Kind.KERNEL, Kind.MEMSET, Kind.GRAPH]] = Engine.KERNEL, Engine.
 
 def engine_of(kind: Ints) -> Ints:
     return _ENGINE_OF_KIND[kind]
-
-
-def one_of(column: Ints, values: Iterable[int]) -> Flags:
-    """`np.isin` for a few values, without its fixed cost, which advice would pay very often."""
-    flags = np.zeros(len(column), dtype=np.bool_)
-    for value in values:
-        flags |= column == int(value)
-    return flags
 
 
 @cached_by_columns

@@ -8,7 +8,7 @@ import numpy as np
 
 from overlace.program.model import Program
 from overlace.program.scope import SPAN, STEP, Scope
-from overlace.program.tables import MigrationKind, Steps, one_of
+from overlace.program.tables import MigrationKind, Steps
 from overlace.trace.arrays import (
     LONG_AGO,
     NEVER,
@@ -21,6 +21,7 @@ from overlace.trace.arrays import (
     flags_at,
     max_by,
     min_by,
+    one_of,
     running_max,
     starts_group,
     sum_by,

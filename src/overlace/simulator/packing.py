@@ -17,7 +17,7 @@ _COPY_TURN_NS = 2 * MS
 _SLICE_NS = 2 * MS
 _SWITCH_NS = 50 * US
 _LINGER_NS = 10 * US  # A process keeps the GPU this long after its last kernel, for its next.
-_CACHED_ROWS = 3000  # Columns are transposed into records in blocks that fit the CPU's cache.
+_CACHED_ROWS = 3000  # Records are filled field by field, in blocks that fit the CPU's cache.
 
 Packed = NDArray[np.void]
 
@@ -75,22 +75,13 @@ def _bounds(group: Ints, count: int) -> tuple[Ints, Ints]:
 
 def _records(dtype: np.dtype[np.void], count: int, **columns: object) -> Packed:
     """Each column is an array, or one number for all rows. The other fields are 0."""
-    assert dtype.names
-    records = np.empty((count, len(dtype.names)), np.int64)
-    block = np.zeros((len(dtype.names), min(count, _CACHED_ROWS)), np.int64)
-    varying = []
-    for name, values in columns.items():
-        field = block[dtype.names.index(name)].view(dtype[name])
-        if isinstance(values, np.ndarray | list):
-            varying.append((field, values))
-        else:
-            field[:] = values
+    records = np.zeros(count, dtype)
     for first in range(0, count, _CACHED_ROWS):
-        size = min(_CACHED_ROWS, count - first)
-        for field, column in varying:
-            field[:size] = column[first : first + size]
-        records[first : first + size] = block[:, :size].T
-    return records.view(dtype).reshape(count)
+        rows = slice(first, first + _CACHED_ROWS)
+        block = records[rows]
+        for name, values in columns.items():
+            block[name] = values[rows] if isinstance(values, np.ndarray | list) else values
+    return records
 
 
 def _ops(program: Program) -> tuple[Packed, Ints]:

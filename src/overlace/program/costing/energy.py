@@ -9,7 +9,7 @@ from overlace.hardware.device import Device
 from overlace.program.costing.counted import launches_of
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, Floats
+from overlace.trace.arrays import NONE, Flags, Floats, one_of
 from overlace.trace.tables import Kind
 from overlace.units import SECOND
 
@@ -31,11 +31,11 @@ def op_power_w(program: Program) -> Floats:
     ops, power_w = program.ops, np.zeros(len(program.ops))
     for index, gpu in enumerate(program.gpus):
         on_gpu = (program.op_gpu == index) & ~ops.is_removed
-        stays_on_device = np.isin(ops.kind[on_gpu], (Kind.D2D, Kind.MEMSET))
+        stays_on_device = one_of(ops.kind[on_gpu], (Kind.D2D, Kind.MEMSET))
         power_w[on_gpu] = power_limit_w(gpu.device) * np.where(
             stays_on_device, _DEVICE_COPY_SHARE, _TRANSFER_SHARE
         )
-        if (kernels := on_gpu & np.isin(ops.kind, (Kind.KERNEL, Kind.GRAPH))).any():
+        if (kernels := on_gpu & one_of(ops.kind, (Kind.KERNEL, Kind.GRAPH))).any():
             total_w = kernel_power_w(
                 gpu.device, _on_their_sms(program, kernels), ops.alone_ns[kernels], gpu.clocks
             )

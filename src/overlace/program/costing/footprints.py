@@ -10,7 +10,7 @@ from overlace.hardware.device import Device
 from overlace.hardware.occupancy import occupancy
 from overlace.program.caching import cached_by_columns
 from overlace.program.model import Program
-from overlace.trace.arrays import NONE, Columns, Flags, Floats, Ints, at
+from overlace.trace.arrays import NONE, Columns, Flags, Floats, Ints, at, one_of
 from overlace.trace.tables import Kind
 
 _FILLING_BYTES = 8 << 20
@@ -147,7 +147,7 @@ def filling_the_gpu(program: Program, among: Flags) -> Program:
         )
     # A large copy within the device takes all of the memory's bandwidth, as such a kernel does.
     unknown |= (
-        np.isin(ops.kind, (Kind.D2D, Kind.MEMSET)) & (ops.bytes >= _FILLING_BYTES) & ~ops.is_removed
+        one_of(ops.kind, (Kind.D2D, Kind.MEMSET)) & (ops.bytes >= _FILLING_BYTES) & ~ops.is_removed
     )
     threads = np.where(ops.threads_per_block > 0, ops.threads_per_block, 256)[unknown]
     blocks = np.where(ops.blocks > 0, ops.blocks, 1 << 20)[unknown]

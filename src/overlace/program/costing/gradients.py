@@ -14,6 +14,7 @@ from overlace.trace.arrays import (
     SortedGroups,
     at,
     flags_at,
+    one_of,
     starts_group,
     sum_by,
 )
@@ -46,7 +47,7 @@ def backward_passes(program: Program) -> list[Ints]:
     updates = ops.is_kernel & (ops.phase == Phase.OPTIMIZER)
     thread = at(program.calls.thread, ops.call)
     # Autograd's own thread recomputes checkpointed layers in the middle of a pass.
-    is_forward = np.isin(ops.category, HEAVY) & ~np.isin(thread, np.unique(thread[is_backward]))
+    is_forward = one_of(ops.category, HEAVY) & ~np.isin(thread, np.unique(thread[is_backward]))
     rows = np.flatnonzero(is_backward | updates | is_forward)
     rows = rows[np.lexsort((program.op_order[rows], program.op_gpu[rows]))]
     keys = program.op_gpu[rows], is_backward[rows], updates[rows], ops.step[rows] * ~updates.any()

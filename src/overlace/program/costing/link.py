@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from overlace.program.model import USUAL_DUPLEX_RATE, Program
-from overlace.program.tables import PAGEABLE, PINNED, one_of
+from overlace.program.tables import PAGEABLE, PINNED
 from overlace.program.timeline import Timeline
+from overlace.trace.arrays import one_of
 from overlace.trace.tables import Kind
 from overlace.units import SECOND, format_bytes
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from overlace.program.costing.collectives import sized_collectives
 from overlace.program.model import Program
-from overlace.trace.arrays import at, latest_flagged, sum_by
+from overlace.trace.arrays import at, latest_flagged, one_of, sum_by
 from overlace.trace.frameworks.kernel_traits import HEAVY
 from overlace.trace.frameworks.operators import Phase
 
@@ -49,7 +49,7 @@ def _reduces_within_layers(program: Program) -> bool:
     if not ops.phase.any():  # RCCL's kernels do not name their kind. In training, they may gather.
         reduces = ~np.isin(program.collectives.kind, ("all_gather", "broadcast"))
     reduces = at(reduces, ops.collective, False) & ~ops.is_removed
-    rows = np.flatnonzero(reduces | np.isin(ops.category, HEAVY) | (ops.phase > Phase.FORWARD))
+    rows = np.flatnonzero(reduces | one_of(ops.category, HEAVY) | (ops.phase > Phase.FORWARD))
     rows = rows[np.lexsort((program.op_order[rows], program.op_gpu[rows]))]
     reduces, is_forward = reduces[rows], ops.phase[rows] == Phase.FORWARD
     before, from_end = latest_flagged(~reduces), latest_flagged(~reduces[::-1])[::-1]

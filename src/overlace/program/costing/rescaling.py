@@ -16,8 +16,8 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.costing.shown_rates import by_shown_rates_ns
 from overlace.program.edits.matched_collectives import with_collectives_noted
 from overlace.program.model import Gpu, Program
-from overlace.program.tables import PAGEABLE, Operations, one_of
-from overlace.trace.arrays import NONE, Flags, Floats, Ints
+from overlace.program.tables import PAGEABLE, Operations
+from overlace.trace.arrays import NONE, Flags, Floats, Ints, one_of
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role
 from overlace.trace.tables import Kind
 from overlace.units import SECOND

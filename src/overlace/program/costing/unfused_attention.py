@@ -15,7 +15,7 @@ from overlace.costs.operators import (
     sustained_bytes_per_s,
 )
 from overlace.program.model import Program
-from overlace.trace.arrays import NONE, Flags, Ints, at, starts_group
+from overlace.trace.arrays import NONE, Flags, Ints, at, one_of, starts_group
 from overlace.trace.frameworks.kernel_traits import Role, traits_of
 from overlace.trace.frameworks.operators import Category
 from overlace.trace.frameworks.softmax import (
@@ -56,7 +56,7 @@ def unfused_attention(program: Program) -> list[Unfused]:
         return []
     is_product = (ops.category == Category.MATMUL) & ~ops.has_role(Role.HELPER)
     products = np.flatnonzero(is_product)
-    is_foreign = ~np.isin(ops.category, (*_LIGHT, Category.MATMUL)) | (ops.kind == Kind.D2H)
+    is_foreign = ~one_of(ops.category, (*_LIGHT, Category.MATMUL)) | (ops.kind == Kind.D2H)
     part[is_foreign | starts_group(ops.stream)] |= Part.CHOICE
     if len(products) < 2:
         return []

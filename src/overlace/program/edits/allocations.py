@@ -3,10 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from overlace.program.model import Program
-from overlace.trace.arrays import NONE, Floats, ints
+from overlace.trace.arrays import NONE, Floats
 
 
 def with_activations_scaled(program: Program, factor: float | Floats) -> Program:
@@ -18,10 +17,10 @@ def with_activations_scaled(program: Program, factor: float | Floats) -> Program
     if not events.is_activation.any():
         return program
     added_bytes = np.round(events.bytes * (factor - 1) * events.is_activation).astype(np.int64)
-    frame = pl.DataFrame(
-        {"bytes": added_bytes, "gpu": events.gpu, "process": program.call_process[events.call]}
-    )
-    growth_bytes = ints(frame.select(pl.col("bytes").cum_sum().over("gpu", "process")).to_series())
+    owner = program.call_process[events.call] * len(program.gpus) + events.gpu
+    growth_bytes = np.empty_like(added_bytes)
+    for one in np.unique(owner):
+        growth_bytes[owner == one] = np.cumsum(added_bytes[owner == one])
     allocated_bytes, reserved_bytes = (
         np.where(total_bytes == NONE, NONE, np.maximum(total_bytes + growth_bytes, 0))
         for total_bytes in (events.allocated_bytes, events.reserved_bytes)

@@ -11,8 +11,8 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.costing.stand_ins import with_stand_in_gpus
 from overlace.program.edits import allocations, restructuring
 from overlace.program.model import Program
-from overlace.program.tables import Operations, Waits, one_of
-from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged
+from overlace.program.tables import Operations, Waits
+from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged, one_of
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role, traits_of
 from overlace.trace.frameworks.operators import Category, Phase
 from overlace.trace.tables import Kind

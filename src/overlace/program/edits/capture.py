@@ -7,7 +7,7 @@ import numpy as np
 from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import host_waits, host_work
 from overlace.program.model import Program
-from overlace.program.tables import PAGEABLE, one_of
+from overlace.program.tables import PAGEABLE
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -17,6 +17,7 @@ from overlace.trace.arrays import (
     flags_at,
     max_by,
     min_by,
+    one_of,
     running_max,
     starts_group,
     sum_by,

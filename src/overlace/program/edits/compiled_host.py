@@ -10,7 +10,7 @@ from overlace.program.costing.scenario import Scenario
 from overlace.program.edits import capture, fusion, host_waits, host_work
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
-from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, starts_group
+from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, one_of, starts_group
 from overlace.trace.frameworks.compiler_ranges import GRAPH, REGION
 from overlace.trace.frameworks.host_ranges import is_data_loader
 from overlace.trace.frameworks.kernel_traits import Role
@@ -75,7 +75,7 @@ def think_ns(program: Program, run: Ints, ranges: Flags | None, scenario: Scenar
 def _regions(program: Program, ranges: Flags | None, scenario: Scenario) -> capture.Pieces:
     """The calls of compiled code, which end at each graph break, and with each pass."""
     ops, calls = program.ops, program.calls
-    is_foreign = np.isin(ops.kind, (Kind.H2D, Kind.D2H)) | ops.is_collective | (ops.graph != NONE)
+    is_foreign = one_of(ops.kind, (Kind.H2D, Kind.D2H)) | ops.is_collective | (ops.graph != NONE)
     breaks = host_work.launching_calls(program, is_foreign | ops.has_role(Role.COMPILED))
     breaks |= left_out(program, ranges) | host_waits.synchronisations(program)
     opens = breaks | capture.follows_host_compute(program, scenario)

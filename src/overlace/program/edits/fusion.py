@@ -6,7 +6,6 @@ import numpy as np
 
 from overlace.program.edits import host_work
 from overlace.program.model import Program
-from overlace.program.tables import one_of
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -17,6 +16,7 @@ from overlace.trace.arrays import (
     filled,
     flags_at,
     max_by,
+    one_of,
     starts_group,
     sum_by,
 )

@@ -11,8 +11,8 @@ from overlace.program.costing.gradients import accumulated_bytes, backward_passe
 from overlace.program.edits import host_work, restructuring
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
-from overlace.program.tables import Collectives, Edges, Operations, one_of
-from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged
+from overlace.program.tables import Collectives, Edges, Operations
+from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, filled, latest_flagged, one_of
 from overlace.trace.frameworks.host_ranges import ACCUMULATE_GRAD
 from overlace.trace.frameworks.kernel_traits import HEAVY
 from overlace.trace.frameworks.operators import Category, Phase

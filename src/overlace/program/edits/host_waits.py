@@ -6,7 +6,7 @@ import numpy as np
 
 from overlace.program.edits.restructuring import with_streams
 from overlace.program.model import Program
-from overlace.program.tables import Edges, Operations, Waits, one_of
+from overlace.program.tables import Edges, Operations, Waits
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -15,6 +15,7 @@ from overlace.trace.arrays import (
     at,
     flags_at,
     max_by,
+    one_of,
     running_max,
     starts_group,
 )

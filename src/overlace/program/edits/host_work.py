@@ -222,6 +222,7 @@ def with_calls(program: Program, added: Calls, behind: Ints) -> Program:
     row = np.empty_like(order)
     row[order] = np.arange(len(order))
     program = renumbered(replace(program, calls=calls.take(order)), calls=row)
+    program = replace(program, calls=program.calls.compacted())
 
     def anchored(call: Ints, work_ns: Ints) -> tuple[Ints, Ints]:
         """An added call may now be the last one before the point."""

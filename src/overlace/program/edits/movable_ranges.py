@@ -13,6 +13,7 @@ from overlace.trace.arrays import (
     Ints,
     at,
     min_by,
+    one_of,
     starts_group,
     sum_by,
 )
@@ -65,7 +66,7 @@ def batch_times_ns(program: Program, rows: Ints, scenario: Scenario) -> tuple[Fl
 
 
 def launches_kernels(program: Program) -> Flags:
-    return host_work.launching_calls(program, np.isin(program.ops.kind, (Kind.KERNEL, Kind.GRAPH)))
+    return host_work.launching_calls(program, one_of(program.ops.kind, (Kind.KERNEL, Kind.GRAPH)))
 
 
 def outermost(program: Program, matches: Flags) -> Ints:

@@ -8,7 +8,7 @@ from overlace.program.costing.gradients import backward_passes
 from overlace.program.edits.gradients import reductions
 from overlace.program.edits.matched_collectives import first_dependents
 from overlace.program.model import Program
-from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, flags_at, max_by
+from overlace.trace.arrays import NONE, Flags, Floats, Ints, at, flags_at, max_by, one_of
 from overlace.trace.frameworks.kernel_traits import HEAVY
 from overlace.trace.frameworks.operators import Phase
 
@@ -66,11 +66,11 @@ def gradient_reductions(program: Program) -> Reductions | None:
     for number, kernels in enumerate(passes):
         follows = (gpu[rows] == gpu[kernels[0]]) & (order[rows] > order[kernels[0]])
         follows &= ops.step[rows] == ops.step[kernels[-1]]
-        layers = kernels[np.isin(ops.category[kernels], HEAVY)]
+        layers = kernels[one_of(ops.category[kernels], HEAVY)]
         of_pass[follows], last_layer[follows] = number, order[layers].max(initial=order[kernels[0]])
     dependent = first_dependents(program)[rows]
     by_issue, layers_before = np.lexsort((order, gpu)), np.zeros(len(ops), dtype=np.int64)
-    layers_before[by_issue] = np.cumsum(np.isin(ops.category, HEAVY)[by_issue])
+    layers_before[by_issue] = np.cumsum(one_of(ops.category, HEAVY)[by_issue])
     holds_a_layer = at(order, dependent, np.inf) <= last_layer
     holds_a_layer &= layers_before[dependent] - layers_before[rows] <= _NEXT_LAYER
     # The first layer's all-reduce holds up no other layer, but is like the ones that do.

@@ -8,7 +8,7 @@ from overlace.program.edits import host_work
 from overlace.program.edits.ordering import topological_order
 from overlace.program.edits.renumbering import renumbered
 from overlace.program.model import USUAL_CALL_NS, Program
-from overlace.program.tables import PAGEABLE, Operations, Waits, one_of
+from overlace.program.tables import PAGEABLE, Operations, Waits
 from overlace.trace.arrays import (
     NONE,
     Flags,
@@ -17,6 +17,7 @@ from overlace.trace.arrays import (
     at,
     filled,
     flags_at,
+    one_of,
     running_max,
     starts_group,
 )

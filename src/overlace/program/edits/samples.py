@@ -8,8 +8,8 @@ from overlace.program.edits import host_work
 from overlace.program.edits.transfers import SCALAR_BYTES
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
-from overlace.program.tables import RangeKind, one_of
-from overlace.trace.arrays import NONE, Flags, at
+from overlace.program.tables import RangeKind
+from overlace.trace.arrays import NONE, Flags, at, one_of
 from overlace.trace.frameworks.host_ranges import (
     ACCUMULATE_GRAD,
     PARAMETER_INPUT,

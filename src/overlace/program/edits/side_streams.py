@@ -10,13 +10,14 @@ from overlace.program.edits.dependencies import ordering, stretches
 from overlace.program.edits.independence import outermost_around
 from overlace.program.model import Program
 from overlace.program.places import called_operators
-from overlace.program.tables import Edges, Waits, one_of
+from overlace.program.tables import Edges, Waits
 from overlace.trace.arrays import (
     NONE,
     Flags,
     Ints,
     filled,
     flags_at,
+    one_of,
     running_max,
     starts_group,
     sum_by,

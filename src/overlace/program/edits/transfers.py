@@ -6,12 +6,11 @@ Profilers record no addresses for explicit copies, so a size stands for a buffer
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from overlace.program.edits import host_waits, host_work
 from overlace.program.model import Program
 from overlace.program.places import named_ranges
-from overlace.program.tables import Operations, RangeKind, one_of
+from overlace.program.tables import Operations, RangeKind
 from overlace.trace.arrays import (
     NEVER,
     NONE,
@@ -22,9 +21,10 @@ from overlace.trace.arrays import (
     at,
     filled,
     flags_at,
-    ints,
+    latest_flagged,
     max_by,
     min_by,
+    one_of,
     starts_group,
     sum_by,
 )
@@ -88,9 +88,10 @@ def transfers(program: Program) -> Transfers:
     lane = owner if program.dialect.has_directives else ops.stream[rows]
     buffer = np.unique(lane * len(rows) + size, return_inverse=True)[1]
     # So are the chunks that a change has cut from one row of a trace, or one copy of a workload.
-    source = pl.DataFrame([owner, ops.activity[rows], ops.name[rows], ops.step[rows]])
-    chunk = ints(source.select(pl.int_range(pl.len()).over(source.columns)).to_series())
-    chunk = chunk * ((ops.activity[rows] != NONE) | program.knows_dependencies)
+    source = np.stack([owner, ops.activity[rows], ops.name[rows], ops.step[rows]])
+    by_source, chunk = np.lexsort(source), np.empty_like(rows)
+    chunk[by_source] = np.arange(len(rows)) - latest_flagged(starts_group(*source[:, by_source]))
+    chunk *= (ops.activity[rows] != NONE) | program.knows_dependencies
     return Transfers(
         op=rows,
         owner=owner,

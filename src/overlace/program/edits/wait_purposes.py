@@ -5,8 +5,8 @@ import numpy as np
 from overlace.program.edits import host_waits, host_work
 from overlace.program.model import Program
 from overlace.program.places import called_operators, named_ranges, work_of
-from overlace.program.tables import RangeKind, one_of
-from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, max_by, min_by
+from overlace.program.tables import RangeKind
+from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, max_by, min_by, one_of
 from overlace.trace.frameworks.call_kinds import COPIES, CallKind
 from overlace.trace.frameworks.kernel_traits import Role, traits_of
 from overlace.trace.frameworks.waiting_ranges import HARNESS_RANGE, READS_A_VALUE
