@@ -88,6 +88,8 @@ def use(environment: Environment) -> None:
     run(environment.python, "-m", *advised["opencl"], cwd=environment.folder)
     for command in OPENCL_COMMANDS:
         environment.overlace(command)
+    if "overlace[tune]" not in environment.overlace(f"{OPENCL_COMMANDS[0]} --tune", status=2):
+        sys.exit("The refusal of --tune does not name its extra.")
     if not (environment.folder / "product.txt").exists():
         sys.exit("nested only predicted, and ran no kernel.")
 

@@ -113,5 +113,5 @@ def test_only_tuning_needs_scikit_learn(monkeypatch):
     monkeypatch.setitem(sys.modules, "sklearn", None)
 
     assert rank(default_model(True), Sizes.of(MATRIX.indptr), FLAT)[0].predicted_ns > 0
-    with pytest.raises(OverlaceError, match="pip install scikit-learn"):
+    with pytest.raises(OverlaceError, match=r"pip install .*\[tune\]"):
         overlace.nested("spmv", MATRIX, tune=True, backend="opencl")

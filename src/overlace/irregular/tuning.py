@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from overlace import progress
 from overlace.backends.base import UnavailableError
 from overlace.backends.executors import Executor, why_no_children
+from overlace.errors import missing_extra
 from overlace.irregular.algorithms import problem_of
 from overlace.irregular.choosing import Costs
 from overlace.irregular.execution import DeviceArrays, Runner, median_times_ns
@@ -57,9 +58,7 @@ class _Case:
 def tune(executor: Executor, effort: float = 1.0) -> Model:
     """`effort` scales how much is measured."""
     if not find_spec("sklearn"):  # Said before the measurements, which take a while.
-        raise UnavailableError(
-            "--tune needs scikit-learn. Install it with: pip install scikit-learn"
-        )
+        raise UnavailableError(missing_extra("--tune needs scikit-learn", "tune"))
     items = max(int((_CPU_ITEMS if executor.is_cpu else _GPU_ITEMS) * effort), 4096)
     model = _from_subtasks(executor, items, int(_TIMING_NS * effort))
     random, inputs = np.random.default_rng(0), []
