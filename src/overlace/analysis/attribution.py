@@ -12,7 +12,7 @@ from overlace.errors import OverlaceError, suggestion
 from overlace.notes import Note
 from overlace.program.scope import in_both_scopes
 from overlace.program.tables import RangeKind
-from overlace.trace.arrays import NONE, Flags, Ints, at, filled, gathered, starts_group
+from overlace.trace.arrays import NONE, Flags, Ints, at, filled, gathered, one_of, starts_group
 from overlace.trace.frameworks.dialects import Dialect, remedy
 from overlace.trace.frameworks.names import kernel_label, module_family
 from overlace.trace.frameworks.source_lines import kernel_line, source_line
@@ -127,7 +127,7 @@ def _owning_ranges(study: Study, by: str) -> tuple[Flags, pl.Series]:
     program, ranges = study.program, study.program.ranges
     given = program.range_families if by == "range" else program.range_names
     names = pl.Series([name_of(name) for name in given], dtype=pl.String)
-    return np.isin(ranges.kind, kinds) & names.is_not_null().to_numpy()[ranges.name], names
+    return one_of(ranges.kind, kinds) & names.is_not_null().to_numpy()[ranges.name], names
 
 
 def _cut_at(gaps: Gaps, times_ns: Ints) -> Gaps:

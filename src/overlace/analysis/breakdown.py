@@ -13,7 +13,7 @@ from overlace.analysis.study import Study
 from overlace.program.scope import STEP, Scope, in_both_scopes
 from overlace.program.tables import Operations
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import Flags
+from overlace.trace.arrays import Flags, one_of
 from overlace.trace.intervals import Intervals
 from overlace.trace.ranks.merging import PROCESSES_APART
 from overlace.trace.tables import COPY_KINDS, Kind
@@ -47,7 +47,7 @@ DEVICES = pl.Schema(
 
 def kinds_of_work(ops: Operations) -> dict[str, Flags]:
     """Memsets count as copies here, and graphs that were recorded whole as compute."""
-    computes = np.isin(ops.kind, (Kind.KERNEL, Kind.GRAPH))
+    computes = one_of(ops.kind, (Kind.KERNEL, Kind.GRAPH))
     return {
         "compute": computes & ~ops.is_collective,
         "copy": ~computes & ~ops.is_collective,
@@ -92,7 +92,7 @@ def _device_row(study: Study, gpu: int) -> dict[str, Any] | None:
         "span_ns": last_ns - first_ns,
         "kernel_count": int(kernels.sum()),
         "kernel_sum_ns": int((timeline.op_end_ns - timeline.op_start_ns)[kernels].sum()),
-        "copy_count": int((chosen & np.isin(ops.kind, COPY_KINDS)).sum()),
+        "copy_count": int((chosen & one_of(ops.kind, COPY_KINDS)).sum()),
         "energy_j": None if used_j is None else float(used_j[1] - used_j[0]),
     }
     for scope, period in study.periods.items():

@@ -10,7 +10,7 @@ from overlace.notes import Note
 from overlace.program.costing.paging import hides_its_migrations
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
-from overlace.trace.arrays import NONE, Flags, at, flags_at
+from overlace.trace.arrays import NONE, Flags, at, flags_at, one_of
 from overlace.trace.frameworks.call_kinds import COPIES, FILLS, LAUNCHES
 from overlace.units import counted, format_ns, format_share
 
@@ -44,7 +44,7 @@ def _assumptions(program: Program) -> list[str]:
         text = "{what} launched before the recording: taken as queued from its start."
         notes.append(Note("queued_before_recording", text, what=what))
     is_fill = np.array([bool(re.search(FILLS, name)) for name in program.call_names], np.bool_)
-    is_launch = np.isin(calls.kind, (*LAUNCHES, *COPIES)) & ~at(is_fill, calls.name, False)
+    is_launch = one_of(calls.kind, (*LAUNCHES, *COPIES)) & ~at(is_fill, calls.name, False)
     if count := (is_launch & ~flags_at(ops.call, len(calls))).sum():
         text = "{what} without device work in the trace: counted as host time."
         notes.append(Note("empty_launches", text, what=counted(count, "launch", "launches")))

@@ -21,6 +21,7 @@ from overlace.trace.arrays import (
     filled,
     flags_at,
     max_by,
+    one_of,
     sum_by,
 )
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS, CallKind
@@ -131,9 +132,7 @@ def _host_causes(
     start_ns, end_ns = start_ns + lane * width_ns, end_ns + lane * width_ns
     on_threads = np.isin(calls.thread, threads)
     waits = on_threads & blocking_calls(study.program)
-    blocked = during(
-        waits | (on_threads & np.isin(calls.kind, ALLOCATIONS)), timeline.call_start_ns
-    )
+    blocked = during(waits | (on_threads & one_of(calls.kind, ALLOCATIONS)), timeline.call_start_ns)
     unblocked_ns = end_ns - start_ns - blocked.overlap(start_ns, end_ns)
     was_waiting = during(waits, timeline.call_start_ns).contains(start_ns)
     is_restart = was_waiting & (unblocked_ns < RESTART_NS)
@@ -155,7 +154,7 @@ def _host_causes(
 def idle_in_ns(period: Period, gaps: Gaps) -> Ints:
     """How much of each gap lies in the period."""
     idle_ns = filled(len(gaps), 0)
-    for gpu in np.unique(gaps.gpu):
+    for gpu in np.flatnonzero(np.bincount(gaps.gpu)):
         if period.counts_idle[gpu]:
             rows, (windows, _) = gaps.gpu == gpu, period.gpu_windows(gpu)
             idle_ns[rows] = windows.overlap(gaps.start_ns[rows], gaps.end_ns[rows])

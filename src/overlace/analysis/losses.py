@@ -48,7 +48,8 @@ def with_lost_steps(
 ) -> tuple[FoundSteps, Losses]:
     """Leave out steps with faulty launches or none, provided that their process has intact steps."""
     trace, count = linked.trace, steps.windows.height
-    faulty = faulty.join(trace.calls, on=["process", "start_ns"], how="semi", maintain_order="left")
+    if faulty.height:
+        faulty = faulty.join(trace.calls, ["process", "start_ns"], "semi", maintain_order="left")
     faulty = faulty.with_columns(
         step=steps.step_at(ints(faulty["process"]), ints(faulty["start_ns"]))
     )

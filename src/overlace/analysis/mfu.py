@@ -10,7 +10,7 @@ import polars as pl
 from overlace.analysis.operator_calls import OperatorCalls
 from overlace.analysis.rates import work_totals
 from overlace.analysis.study import Study
-from overlace.trace.arrays import NONE, at
+from overlace.trace.arrays import NONE, at, one_of
 from overlace.trace.frameworks.kernel_traits import HEAVY
 from overlace.trace.frameworks.operators import Category
 from overlace.trace.tables import Kind
@@ -51,7 +51,7 @@ def arithmetic(study: Study, calls: OperatorCalls) -> Arithmetic | None:
     is_counted = at(np.array([parts[0].flops > 0 for parts in calls.works]), calls.work, False)
     # A graph that is recorded as a whole, and one's kernels of unknown names, may be products too.
     is_unknown = ops.is_kernel & (ops.graph != NONE) & (ops.category == Category.OTHER)
-    may_be_heavy = np.isin(ops.category, HEAVY) | is_unknown | (ops.kind == Kind.GRAPH)
+    may_be_heavy = one_of(ops.category, HEAVY) | is_unknown | (ops.kind == Kind.GRAPH)
     is_heavy = among & (is_counted | may_be_heavy)
     gpus = program.op_gpu[is_heavy]
     if len(program.steps):

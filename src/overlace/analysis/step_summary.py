@@ -13,7 +13,7 @@ from overlace.analysis.study import Study
 from overlace.lifting.warm_up import signs_of_warm_up
 from overlace.notes import Note
 from overlace.program.scope import STEP, Scope, scope_for
-from overlace.trace.arrays import Flags, Ints, at, sum_by
+from overlace.trace.arrays import Flags, Ints, at, ints, one_of, sum_by
 from overlace.trace.frameworks.call_kinds import ALLOCATIONS
 from overlace.units import format_ns
 
@@ -159,19 +159,19 @@ def _cause(study: Study, owned: _ByGrouping, totals: _ByGrouping, step: int, exc
     """Name the one thing that differs most from a typical step, in the step's own direction."""
     sign, word = (1, "more") if excess_ns > 0 else (-1, "less")
     start_ns, end_ns = study.step.start_ns[step], study.step.end_ns[step]
-    inside = pl.col("start_ns").is_between(start_ns, end_ns, closed="left")
     process_count = len(np.unique(study.program.steps.process))
 
     def most_changed(by: str, column: str) -> tuple[float, str]:
-        usual_ns = pl.col(STEP.column(column)) / study.step.count
-        change_ns = sign * (pl.col(column).fill_null(0) / process_count - usual_ns)
-        this_step = owned[by].filter(inside).group_by("name").agg(pl.col(column).sum())
-        changes = totals[by].join(this_step, "name", "left").select("name", change=change_ns)
-        name, change = changes.sort("change", "name").row(-1)
-        return change, name
+        began_ns = ints(owned[by]["start_ns"])
+        this_step = owned[by]["name", column].filter((began_ns >= start_ns) & (began_ns < end_ns))
+        this_ns = dict(this_step.group_by("name").sum().rows())
+        return max(
+            (sign * (this_ns.get(name, 0) / process_count - ns / study.step.count), name)
+            for name, ns in totals[by].select("name", STEP.column(column)).rows()
+        )
 
     calls, timeline = study.program.calls, study.timeline
-    rows = np.flatnonzero(np.isin(calls.kind, ALLOCATIONS))
+    rows = np.flatnonzero(one_of(calls.kind, ALLOCATIONS))
     call_ns = timeline.call_end_ns[rows] - timeline.call_start_ns[rows]
     by_step_ns = sum_by(calls.step[rows], call_ns, len(study.program.steps))
     allocation_ns = sign * (by_step_ns[step] - by_step_ns[study.step.is_typical].mean())

@@ -14,6 +14,7 @@ from overlace.trace.arrays import (
     flags_at,
     ints,
     max_by,
+    one_of,
     running_max,
     starts_group,
 )
@@ -35,7 +36,7 @@ def blocking_copies(recorded: Recorded) -> Flags:
     ops, calls = recorded.ops, recorded.calls
     call_kind = at(calls.kind, ops.call)
     return_ns = at(calls.end_ns, ops.call, LONG_AGO) + recorded.tolerance_ns
-    is_pageable = (ops.pinning == PAGEABLE) & np.isin(ops.kind, (Kind.H2D, Kind.D2H))
+    is_pageable = (ops.pinning == PAGEABLE) & one_of(ops.kind, (Kind.H2D, Kind.D2H))
     waited = ops.stream_free_ns > at(calls.start_ns, ops.call) + 2 * _CLOCKS_APART_NS
     is_unstaged = (ops.kind == Kind.H2D) & (ops.bytes >= 0) & (ops.bytes <= _UNSTAGED_BYTES)
     is_unstaged &= (call_kind == CallKind.COPY_ASYNC) & ~waited
@@ -46,9 +47,9 @@ def blocking_copies(recorded: Recorded) -> Flags:
             recorded.call_table["is_blocking"],
         )
     )
-    stays_on_device = np.isin(ops.kind, (Kind.D2D, Kind.P2P)) & ~is_hip & ~waited
+    stays_on_device = one_of(ops.kind, (Kind.D2D, Kind.P2P)) & ~is_hip & ~waited
     is_synchronous = (call_kind == CallKind.COPY) & ~stays_on_device
-    return np.isin(call_kind, COPIES) & (
+    return one_of(call_kind, COPIES) & (
         has_blocking_flag
         | (is_pageable & ~is_unstaged & (ops.start_ns <= return_ns))
         | (is_synchronous & (ops.end_ns <= return_ns + _CLOCKS_APART_NS))
@@ -71,7 +72,7 @@ def queued_at_once(recorded: Recorded, ahead_end_ns: Ints, latency_ns: Ints) -> 
 
 def find_waits(recorded: Recorded, is_blocking: Flags, is_queued: Flags, edges: Edges) -> Waits:
     stated = Waits.of(*recorded.stated_waits(recorded.call_table))
-    stated = stated.take(np.isin(recorded.calls.kind[stated.call], SYNCS))
+    stated = stated.take(one_of(recorded.calls.kind[stated.call], SYNCS))
     waits = _of_synchronisations(recorded, flags_at(stated.call, len(recorded.calls)))
     waits = waits.extended(stated)
     waits = waits.extended(_of_unexplained_returns(recorded, waits))
@@ -86,9 +87,7 @@ def released_ns(recorded: Recorded, waits: Waits) -> Ints:
 def _of_synchronisations(recorded: Recorded, is_stated: Flags) -> Waits:
     """A synchronisation waits for the streams' last operations that had ended by its return."""
     ops = recorded.ops
-    rows = np.flatnonzero(
-        np.isin(recorded.calls.kind, (*WAITING_KINDS, CallKind.FREE)) & ~is_stated
-    )
+    rows = np.flatnonzero(one_of(recorded.calls.kind, (*WAITING_KINDS, CallKind.FREE)) & ~is_stated)
     syncs = recorded.calls.take(rows)
     has_event = (syncs.event_stream != NONE) & (syncs.event_call != NONE)
     order = np.where(has_event, at(recorded.calls.order, syncs.event_call), syncs.order)
@@ -153,7 +152,7 @@ def _of_unexplained_returns(recorded: Recorded, known_waits: Waits) -> Waits:
     """A long wait or query that returned just as an operation ended waited for that operation."""
     ops, calls = recorded.ops, recorded.calls
     blocked_since_ns = np.maximum(calls.start_ns, released_ns(recorded, known_waits))
-    may_wait = np.isin(calls.kind, (*WAITING_KINDS, CallKind.QUERY))
+    may_wait = one_of(calls.kind, (*WAITING_KINDS, CallKind.QUERY))
     rows = np.flatnonzero(may_wait & (calls.end_ns - blocked_since_ns > SYNC_COST_NS))
     op = np.full(len(rows), NONE)
     for candidate in reversed(recorded.latest_ends(calls.end_ns[rows] + _CLOCKS_APART_NS, 4)):

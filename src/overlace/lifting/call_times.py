@@ -8,7 +8,7 @@ from overlace.lifting.blocking import SYNC_COST_NS, WAITING_KINDS, released_ns
 from overlace.lifting.latencies import QUEUED_GAP_NS
 from overlace.lifting.recorded import Recorded
 from overlace.program.tables import Waits
-from overlace.trace.arrays import NEVER, Flags, Ints, at, flags_at
+from overlace.trace.arrays import NEVER, Flags, Ints, at, flags_at, one_of
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.units import MS
 
@@ -57,7 +57,7 @@ def split_call_times(
     return_ns = calls.end_ns - np.clip(own_work_ns, submit_ns, calls.end_ns)
     stall_ns = np.where(is_blocking_call & (return_ns > most_staging_ns), return_ns, 0)
 
-    is_sync = np.isin(calls.kind, WAITING_KINDS)
+    is_sync = one_of(calls.kind, WAITING_KINDS)
     is_sync |= (calls.kind == CallKind.QUERY) & flags_at(waits.call, len(calls))
     stall_ns = np.where(is_sync & (before_ns > STALL_NS), before_ns - SYNC_COST_NS, stall_ns)
     # An MPI call's time is the network's and the other ranks', which faster host code leaves alone.

@@ -4,11 +4,11 @@ benchmarks/profiler_cost measures the costs below, and scores the estimate.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from overlace.program.edits import host_work
+from overlace.program.caching import cached_by_columns
 from overlace.program.model import Program
 from overlace.program.tables import RangeKind, Ranges
 from overlace.trace.arrays import Flags, Floats, Ints, starts_group
@@ -50,8 +50,19 @@ def has_python_stacks(program: Program) -> bool:
 def profiler_cost(program: Program) -> ProfilerCost:
     if not program.uses_pytorch and not has_python_stacks(program):
         return _NO_COST
-    in_calls = host_work.work_of_calls(program, np.arange(len(program.calls)))
-    return cost_of_events(program.ranges, program.range_names, in_calls)
+    ranges, calls = program.ranges, program.calls
+    columns = ranges.kind, ranges.name, ranges.begin_work_ns, ranges.end_work_ns
+    return _cost(program.range_names, *columns, calls.begin_work_ns, calls.end_work_ns)
+
+
+@cached_by_columns
+def _cost(
+    names: Sequence[str], kind: Ints, name: Ints, begin_ns: Ints, end_ns: Ints, *calls_ns: Ints
+) -> ProfilerCost:
+    ranges = replace(
+        Ranges.blank(), kind=kind, name=name, begin_work_ns=begin_ns, end_work_ns=end_ns
+    )
+    return cost_of_events(ranges, names, Intervals.union(*calls_ns))
 
 
 def cost_of_events(ranges: Ranges, names: Sequence[str], in_calls: Intervals) -> ProfilerCost:

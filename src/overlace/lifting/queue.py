@@ -3,7 +3,7 @@
 import numpy as np
 
 from overlace.lifting.recorded import Recorded
-from overlace.trace.arrays import NONE, Flags, Ints, at, latest_flagged
+from overlace.trace.arrays import NONE, Flags, Ints, at, latest_flagged, one_of
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.units import US
 
@@ -31,7 +31,7 @@ def without_queue_waits(recorded: Recorded, is_blocking_call: Flags) -> tuple[In
 
     # Calls with no recorded work, such as event records, take a slot in the same queue.
     enqueues = ~is_blocking_call & (calls.kind >= CallKind.EVENT_RECORD)
-    enqueues &= (calls.kind <= CallKind.COPY_ASYNC) & ~np.isin(
+    enqueues &= (calls.kind <= CallKind.COPY_ASYNC) & ~one_of(
         calls.kind, (CallKind.LOAD, CallKind.ALLOC, CallKind.FREE)
     )
     is_full = enqueues & (at(queued, latest_flagged(launches), 0) >= _NEARLY_FULL * deepest)

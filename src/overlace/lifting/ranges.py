@@ -85,7 +85,7 @@ def step_kinds(steps: FoundSteps, table: pl.DataFrame) -> tuple[Ints, tuple[str,
     """A step is of the kind that a server's annotation in it marks, or else of its range's family."""
     if steps.windows.is_empty():
         return filled(0), ()
-    annotations = table.filter(kind=RangeKind.ANNOTATION)
+    annotations = table[np.flatnonzero(ints(table["kind"]) == RangeKind.ANNOTATION)]
     extent = [*THREAD, "start_ns", "end_ns"]
     names = steps.windows.join(
         annotations.unique(extent, keep="first"), on=extent, how="left", maintain_order="left"

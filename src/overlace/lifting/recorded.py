@@ -21,6 +21,7 @@ from overlace.trace.arrays import (
     ints,
     max_by,
     numbered,
+    one_of,
     rows_in,
     running_max,
     starts_group,
@@ -124,7 +125,7 @@ class Recorded:
 def gather(linked: Linked, steps: FoundSteps) -> Recorded:
     trace = linked.trace
     does_work = flags_at(linked.launch, trace.calls.height)
-    does_work |= np.isin(ints(trace.calls["kind"]), (*SYNCS, CallKind.MESSAGE))
+    does_work |= one_of(ints(trace.calls["kind"]), (*SYNCS, CallKind.MESSAGE))
     streams = distinct(trace.activities.select("rank", *STREAM)).unique(STREAM)
     # Threads that only poll, such as a watchdog, hold nothing up.
     working = distinct(trace.calls.select(THREAD).filter(does_work))

@@ -15,6 +15,7 @@ from overlace.trace.arrays import (
     Ints,
     filled,
     flags_at,
+    one_of,
     running_max,
     starts_group,
 )
@@ -68,7 +69,7 @@ def _compete(program: Program, prints: Footprints, first: Ints, second: Ints) ->
     is_kernel = prints.is_known & ops.is_kernel
     is_full = (prints.waves[first] > 1) | (fit_beside(program, prints, first, second) != NONE)
     for_sms = is_kernel[first] & is_kernel[second] & is_full & (process[first] == process[second])
-    for_engine = (ops.kind[first] == ops.kind[second]) & np.isin(
+    for_engine = (ops.kind[first] == ops.kind[second]) & one_of(
         ops.kind[first], (Kind.H2D, Kind.D2H)
     )
     return (gpu[first] == gpu[second]) & (for_sms | for_engine)

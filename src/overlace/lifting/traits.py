@@ -7,7 +7,17 @@ import numpy as np
 from overlace.hardware.device import PRECISIONS
 from overlace.program.model import Program
 from overlace.program.tables import Operations
-from overlace.trace.arrays import NONE, Flags, Ints, at, flags_at, latest_flagged, max_by, min_by
+from overlace.trace.arrays import (
+    NONE,
+    Flags,
+    Ints,
+    at,
+    flags_at,
+    latest_flagged,
+    max_by,
+    min_by,
+    one_of,
+)
 from overlace.trace.frameworks.kernel_traits import HEAVY, Role, traits_of
 from overlace.trace.frameworks.operators import Category, Phase
 
@@ -26,9 +36,9 @@ def with_traits(program: Program) -> Program:
 
     # An operator knows that a product serves a convolution. A name knows a heavy operator's copies.
     given = at(operators.category, signature, Category.OTHER)
-    is_light = ~np.isin(named, (*HEAVY, Category.OTHER))
-    by_name = np.isin(given, (Category.OTHER, Category.COMMUNICATION))
-    by_name |= (np.isin(given, HEAVY) & is_light) | (role & Role.COMPILED > 0)
+    is_light = ~one_of(named, (*HEAVY, Category.OTHER))
+    by_name = one_of(given, (Category.OTHER, Category.COMMUNICATION))
+    by_name |= (one_of(given, HEAVY) & is_light) | (role & Role.COMPILED > 0)
     by_name |= role & Role.LAYOUT_TRANSPOSE > 0
     category = np.where(ops.is_kernel, np.where(by_name, named, given), Category.OTHER)
     category[ops.is_collective] = Category.COMMUNICATION
@@ -71,7 +81,7 @@ def _phases_by_kernels(program: Program, category: Ints, role: Ints) -> Ints:
         return phase
     thread = at(program.calls.thread, ops.call)
     is_backward = at(flags_at(thread[is_marked], len(program.threads)), thread, False)
-    is_heavy = np.isin(category, HEAVY)
+    is_heavy = one_of(category, HEAVY)
     if not (is_heavy & ~is_backward & (thread != NONE)).any():
         is_backward = _between_marks(ops, program.op_order, is_marked)
     phase[is_backward & (category != Category.OPTIMIZER)] = Phase.BACKWARD
@@ -95,7 +105,7 @@ def _updates(is_backward: Flags, category: Ints, role: Ints) -> Flags:
     """Flag the run of light kernels after each backward pass, up to the optimizer's last."""
     light = (Category.ELEMENTWISE, Category.REDUCTION, Category.OPTIMIZER)
     is_stack = role & Role.CONCATENATION > 0  # Clipping stacks the gradients' norms.
-    may_update = ~is_backward & (np.isin(category, light) | is_stack)
+    may_update = ~is_backward & (one_of(category, light) | is_stack)
     place = np.arange(len(category))
     before = np.maximum.accumulate(np.where(may_update, NONE, place))
     in_run = may_update & at(is_backward, before, False)

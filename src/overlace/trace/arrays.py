@@ -17,7 +17,7 @@ LONG_AGO = -(2**61)
 NEVER = 2**61
 
 _FEW_GROUPS, _FEW_ROWS = 64, 1000
-_SLOTS_PER_ROW = 8  # A table of all possible keys is quicker than a join, up to this size.
+_SLOTS_PER_ROW = 8  # A table of all possible keys is quicker than a search, up to this size.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -173,37 +173,40 @@ def numbered(column: pl.Series) -> tuple[Ints, tuple[str, ...]]:
 
 def rows_in(keys: pl.DataFrame, frame: pl.DataFrame) -> Ints:
     """For each row of `frame`, the last row of `keys` that equals it in all the columns of `keys`."""
-    if (rows := _rows_by_slot(keys, frame)) is not None:
-        return rows
+    if packed := _packed(keys, frame):
+        key, wanted = packed
+        if (count := key.max(initial=0) + 1) > _SLOTS_PER_ROW * (len(key) + len(wanted)):
+            by_key = np.argsort(key, kind="stable")
+            rows = by_key[np.searchsorted(key[by_key], wanted, side="right") - 1]
+            return np.where((key[rows] == wanted) & (wanted != NONE), rows, NONE)
+        row = max_by(key, np.arange(len(key)), count + 1, NONE)  # The last slot stays empty.
+        return row[np.minimum(wanted, count)]
     last = keys.with_row_index("key_row").unique(keys.columns, keep="last")
     joined = frame.select(keys.columns).join(last, keys.columns, "left", maintain_order="left")
     return ints(joined["key_row"])
 
 
-def _rows_by_slot(keys: pl.DataFrame, frame: pl.DataFrame) -> Ints | None:
-    """Look integers up in a table with a slot for each possible key. None if there are too many."""
-    slots, count = (filled(keys.height, 0), filled(frame.height, 0)), 1
-    has_none = np.zeros(keys.height, np.bool_), np.zeros(frame.height, np.bool_)
+def _packed(keys: pl.DataFrame, frame: pl.DataFrame) -> tuple[Ints, Ints] | None:
+    """Each row of both as one number, or NONE if it can match nothing. Only integers fit."""
+    numbers, count = (filled(keys.height, 0), filled(frame.height, 0)), 1
+    misses = np.zeros(keys.height, np.bool_), np.zeros(frame.height, np.bool_)
     for key in keys:
         if not key.dtype.is_signed_integer():
             return None
         low, high = key.min(), key.max()
         if not (isinstance(low, int) and isinstance(high, int)):
-            return filled(frame.height)
+            return filled(0), filled(frame.height)
         stride, count = count, count * (high - low + 1)
-        if count > _SLOTS_PER_ROW * (keys.height + frame.height) or low < LONG_AGO:
+        if count > NEVER or low < LONG_AGO:
             return None
-        for column, slot, is_outside in zip((key, frame[key.name]), slots, has_none, strict=True):
+        for column, number, miss in zip((key, frame[key.name]), numbers, misses, strict=True):
             values = ints(column, low - 1)
-            is_outside |= (values < low) | (values > high)
+            miss |= (values < low) | (values > high)
             if high > low:
-                slot += (values - low) * stride
-    for slot, is_outside in zip(slots, has_none, strict=True):
-        slot[is_outside] = NONE
-    row = filled(count + 1)
-    np.maximum.at(row, slots[0], np.arange(keys.height))
-    row[NONE] = NONE
-    return row[slots[1]]
+                number += (values - low) * stride
+    for number, miss in zip(numbers, misses, strict=True):
+        number[miss] = NONE
+    return numbers
 
 
 def nearest(

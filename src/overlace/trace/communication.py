@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
-from overlace.trace.arrays import NONE, Flags, Ints, at, distinct, gathered, ints, rows_in
+from overlace.trace.arrays import NONE, Flags, Ints, at, distinct, gathered, ints, one_of, rows_in
 from overlace.trace.frameworks.communication import (
     COLLECTIVE_RANGE,
     COMPUTE_KERNEL,
@@ -48,7 +47,7 @@ def with_collectives_marked(linked: Linked) -> Linked:
     computing = [n for n in activities["name"].unique() if COMPUTE_KERNEL.match(qualified_name(n))]
     is_inside &= ~activities["name"].is_in(computing).to_numpy()
     kind = ints(activities["kind"])
-    is_marked = (is_inside & np.isin(kind, (Kind.KERNEL, Kind.D2D))) | (
+    is_marked = (is_inside & one_of(kind, (Kind.KERNEL, Kind.D2D))) | (
         (around != NONE) & (kind == Kind.P2P)
     )
     collective = gathered(collectives["name"], around)

@@ -12,6 +12,7 @@ from overlace.trace.arrays import (
     distinct,
     ints,
     numbered,
+    one_of,
     rows_in,
     starts_group,
     taken,
@@ -89,10 +90,10 @@ def work_of(linked: Linked, process: int) -> Work:
     issue_ns, (name, work_names) = ints(launches["start_ns"]), numbered(launched["name"])
     streams = distinct(launched.select("device", "stream"))
     kinds = pl.DataFrame({"kind": name * streams.height + rows_in(streams, launched)})
-    crosses_to_host = np.isin(ints(launched["kind"]), (Kind.H2D, Kind.D2H))
+    crosses_to_host = one_of(ints(launched["kind"]), (Kind.H2D, Kind.D2H))
     calls = trace.calls.select("process", "kind", "start_ns").filter(process=process)
-    syncs = calls.filter(np.isin(ints(calls["kind"]), SYNCS))
-    launches_ns = ints(calls["start_ns"])[np.isin(ints(calls["kind"]), LAUNCHES)]
+    syncs = calls.filter(one_of(ints(calls["kind"]), SYNCS))
+    launches_ns = ints(calls["start_ns"])[one_of(ints(calls["kind"]), LAUNCHES)]
     sync_ns = np.sort(ints(syncs["start_ns"]))
     ranges = trace.ranges.select("process", "kind", "name", "start_ns", "end_ns")
     ranges = ranges.filter(pl.col("kind") != "python", process=process)
