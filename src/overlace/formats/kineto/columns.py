@@ -109,18 +109,17 @@ class Category:
 
     def _convert_pending(self) -> None:
         columns = self._pending
-        start_ns = _exact_ns(b",".join(columns["ts"]))
-        duration_us = pl.Series(columns["dur"], dtype=pl.Float64, strict=False)
         frame = pl.DataFrame(
             {name: _integers(columns[name]) for name in (*_RANKS, *_WHOLE_NUMBERS[self._table])}
             | {name: _column(columns[name], pl.String()) for name in _TEXTS.get(self._table, ())}
             | {
                 "label": pl.Series(columns["label"], dtype=pl.UInt32),
-                "start_ns": start_ns,
-                "end_ns": start_ns + (duration_us * 1000).round().cast(pl.Int64, strict=False),
+                "start_ns": _exact_ns(b",".join(columns["ts"])),
             }
         )
-        self._frames.append(frame)
+        duration_us = pl.lit(pl.Series(columns["dur"], dtype=pl.Float64, strict=False))
+        duration_ns = (duration_us * 1000).round().cast(pl.Int64, strict=False)
+        self._frames.append(frame.with_columns(end_ns=pl.col("start_ns") + duration_ns))
         columns.clear()
 
     def rows(self, first_label: int) -> pl.DataFrame:
@@ -177,8 +176,9 @@ def _listed_starts(events: list[Event]) -> bytes:
 
 
 def _exact_ns(microseconds: bytes) -> pl.Series:
-    digits = pl.Series([microseconds.replace(b'"', b"").decode("latin-1")]).str.split(",").explode()
-    return digits.cast(pl.Decimal(38, 3), strict=False).to_physical().cast(pl.Int64, strict=False)
+    digits = pl.lit(microseconds.replace(b'"', b"").decode("latin-1")).str.split(",").explode()
+    nanoseconds = digits.cast(pl.Decimal(38, 3), strict=False).to_physical()
+    return pl.select(nanoseconds.cast(pl.Int64, strict=False)).to_series()
 
 
 def _integers(values: list[Any]) -> pl.Series:
@@ -187,8 +187,6 @@ def _integers(values: list[Any]) -> pl.Series:
 
 def _column(values: list[Any], dtype: pl.DataType) -> pl.Series:
     """A value of another type, such as a list or a number beyond 64 bits, becomes null."""
-    if values[0] is None and values.count(None) == len(values):
-        return pl.Series(dtype=dtype).clear(len(values))
     try:
         return pl.Series(values, dtype=dtype)
     except (TypeError, OverflowError, pl.exceptions.PolarsError):
