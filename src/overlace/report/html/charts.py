@@ -166,7 +166,7 @@ def scaling_curve(scaling: Scaling | None, time: PredictedTime) -> list[Chart]:
 def roofline(
     rates: pl.DataFrame, bytes_per_s: float | None, peaks: Mapping[str, float], caption: str
 ) -> list[Chart]:
-    """`rates` has name, flops_per_s, bytes_per_s, and the time in all as time_ns."""
+    """`rates` has name, flops_per_s, bytes_per_s, and time_ns, summed over the launches."""
     both = pl.col("flops_per_s", "bytes_per_s")
     count, rates = (
         rates.height,
@@ -174,7 +174,7 @@ def roofline(
     )
     if rates.is_empty() or not bytes_per_s:
         return []
-    caption += " Larger points take more time in all."
+    caption += " Larger points take more time."
     if count > rates.height:
         caption += f" It leaves out {count - rates.height:,} without counted FLOP or bytes."
     if rates.height > _MOST_DOTS:
