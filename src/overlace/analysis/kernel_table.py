@@ -6,7 +6,7 @@ import polars as pl
 from overlace.analysis.categories import CATEGORY_NAMES
 from overlace.analysis.study import Study
 from overlace.program.costing.launch_shapes import sm_counts
-from overlace.trace.arrays import Flags, Ints, at
+from overlace.trace.arrays import Flags, Ints, flags_at, ints, max_by, sum_by
 from overlace.trace.frameworks.kernel_labels import readable_label
 from overlace.trace.frameworks.names import wrapped_function
 
@@ -24,43 +24,35 @@ USUAL = ("category", "blocks", "threads_per_block", "sm_share", "grid", "block")
 def kernel_table(study: Study, is_critical: Flags) -> pl.DataFrame:
     """A row for each kernel. Wrappers around the same user function share a row, named for it."""
     timeline, ops, names = study.timeline, study.program.ops, study.program.op_names
-    is_kernel = ops.is_kernel & study.is_chosen
-    numbers, places = np.unique(ops.name[is_kernel], return_inverse=True)
+    rows = np.flatnonzero(ops.is_kernel & study.is_chosen)
+    numbers = np.flatnonzero(flags_at(ops.name[rows], len(names)))
     kernels = pl.DataFrame(
         [(wrapped_function(names[n]) or names[n], readable_label(names[n])) for n in numbers],
         schema={"name": pl.String, "label": pl.String},
         orient="row",
-    ).with_columns(kernel=pl.struct("name", "label").rank("dense"))
-    runs = (
-        pl.DataFrame(
-            {scope.time_column: study.device_ns * p.owns_op for scope, p in study.periods.items()}
-        )
-        .with_columns(
-            step=ops.step,
-            process=at(study.program.steps.process, ops.step),
-            step_count=study.step.owns_op,
-            critical_ns=study.device_ns * is_critical,
-            waiting_ns=timeline.op_end_ns - timeline.op_start_ns - study.device_ns,
-            is_communication=ops.is_collective,
-            page_wait_ns=ops.page_wait_ns,
-            blocks=ops.blocks,
-            threads_per_block=ops.threads_per_block,
-            sms=sm_counts(study.program),
-            axes=ops.grid,
-            category=ops.category,
-        )
-        .filter(is_kernel)
-        .with_columns(kernels["kernel"].gather(places))
+    ).with_columns(kernel=pl.struct("name", "label").rank("dense").cast(pl.Int64))
+    kernel = max_by(numbers, ints(kernels["kernel"]), len(names))[ops.name[rows]]
+    device_ns = study.device_ns[rows]
+    times_ns = {s.time_column: device_ns * p.owns_op[rows] for s, p in study.periods.items()}
+    runs = pl.DataFrame({"kernel": kernel, **times_ns})
+
+    def total(values: Ints | Flags) -> Ints:
+        return sum_by(kernel, values, kernels.height + 1)
+
+    totals = pl.DataFrame({name: total(ns) for name, ns in times_ns.items()}).with_columns(
+        kernel=pl.int_range(pl.len()),
+        count=np.bincount(kernel, minlength=kernels.height + 1),
+        step_count=total(study.step.owns_op[rows]),
+        critical_ns=total(device_ns * is_critical[rows]),
+        waiting_ns=total((timeline.op_end_ns - timeline.op_start_ns)[rows] - device_ns),
+        page_wait_ns=total(ops.page_wait_ns[rows]),
+        is_communication=total(ops.is_collective[rows]) > 0,
     )
     return (
-        runs.group_by("kernel")
-        .agg(
-            pl.col("^.*_ns$", "step_count").sum(), pl.col("is_communication").any(), count=pl.len()
-        )
-        .join(kernels.unique("kernel"), on="kernel")
-        .join(_squared_deviations(study, runs), on="kernel", how="left")
-        .join(_usual_categories(runs), on="kernel")
-        .join(_usual_launches(study, runs), on="kernel", how="left")
+        totals.join(kernels.unique("kernel"), on="kernel")
+        .join(_squared_deviations(study, runs, rows), on="kernel", how="left")
+        .join(_usual_categories(runs.with_columns(category=ops.category[rows])), on="kernel")
+        .join(_usual_launches(study, runs, rows), on="kernel", how="left")
         .with_columns(
             study.step.mean_ns("step_ns"),
             study.step.mean(pl.col("step_count")),
@@ -78,10 +70,16 @@ def _usual_categories(runs: pl.DataFrame) -> pl.DataFrame:
     return usual.select("kernel", category=CATEGORY_NAMES.gather(usual["category"]))
 
 
-def _usual_launches(study: Study, runs: pl.DataFrame) -> pl.DataFrame:
+def _usual_launches(study: Study, runs: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     """The shape in which each kernel spends the most time, in a step if it runs in one."""
     blocks, threads, sms = pl.col("blocks"), pl.col("threads_per_block"), pl.col("sms")
-    grids = study.program.grids
+    ops, grids = study.program.ops, study.program.grids
+    runs = runs.with_columns(
+        blocks=ops.blocks[rows],
+        threads_per_block=ops.threads_per_block[rows],
+        sms=sm_counts(study.program)[rows],
+        axes=ops.grid[rows],
+    )
     axes = pl.DataFrame(
         {
             "grid": _dimensions(grids.grid_x, grids.grid_y, grids.grid_z),
@@ -111,7 +109,7 @@ def _dimensions(x: Ints, y: Ints, z: Ints) -> pl.Series:
     return sizes.select(pl.when(pl.min_horizontal(pl.all()) > 0).then(text)).to_series()
 
 
-def _squared_deviations(study: Study, runs: pl.DataFrame) -> pl.DataFrame:
+def _squared_deviations(study: Study, runs: pl.DataFrame, rows: Ints) -> pl.DataFrame:
     """How far each kernel's time in a typical step lies from its mean in the same process."""
     processes = pl.DataFrame({"process": study.program.steps.process[study.step.is_typical]})
     time_ns, steps = pl.col("step_ns"), pl.col("steps").first()
@@ -119,9 +117,11 @@ def _squared_deviations(study: Study, runs: pl.DataFrame) -> pl.DataFrame:
     # A step without the kernel lies a whole mean away.
     squares = ((time_ns - mean_ns) ** 2).sum() + (steps - pl.len()) * mean_ns**2
     return (
-        runs.filter("step_count")
-        .group_by("kernel", "process", "step")
-        .agg(time_ns.sum())
+        runs.select("kernel", "step_ns", step=study.program.ops.step[rows])
+        .filter(study.step.owns_op[rows])
+        .group_by("kernel", "step")
+        .sum()
+        .with_columns(process=pl.lit(study.program.steps.process).gather("step"))
         .join(processes.group_by("process").len("steps"), on="process")
         .group_by("kernel", "process")
         .agg(squares=squares)

@@ -103,6 +103,8 @@ def no_overlap_table(study: Study) -> pl.DataFrame:
 
 
 def _limits(program: Program, resident: Ints, arriving: Ints) -> Ints:
+    if not len(arriving):
+        return arriving
     prints = footprints(program)
     limit = fit_beside(program, prints, resident, arriving)
     # Behind a kernel of many waves, even a block that fits must wait. Blame that kernel's limit.

@@ -16,6 +16,7 @@ from overlace.analysis.study import Study
 from overlace.analysis.study import study as study_trace
 from overlace.errors import OverlaceError
 from overlace.job.explaining import explained, step_table, without_timeline
+from overlace.job.heap import trim_heap
 from overlace.job.parts import Part
 from overlace.job.results import Analysis
 from overlace.job.sources import studied, with_communication, with_counts, with_dependencies
@@ -150,12 +151,14 @@ def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
     if not options.keeps_study:  # The timeline has taken their place.
         trace = replace(study.trace, activities=ACTIVITIES.to_frame(), calls=CALLS.to_frame())
         study = replace(study, trace=trace, uncut=None)
+    trim_heap()
     if options.explains:
         analysis = explained(study, options.by, options.is_profiler_known)
     else:
         analysis = Analysis(
             source=trace.source, profiler=trace.profiler, verdict="", notes=caveats(study)
         )
+    trim_heap()
     return RankSummary(
         rank=rank,
         job_ranks=trace.job_ranks,

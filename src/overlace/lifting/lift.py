@@ -10,13 +10,14 @@ from overlace.lifting import blocking, latencies
 from overlace.lifting.call_times import split_call_times
 from overlace.lifting.edges import awaited_ns, find_edges
 from overlace.lifting.memory import with_allocations, with_migrations
-from overlace.lifting.operations import with_operations
+from overlace.lifting.operations import with_operations, with_owners
 from overlace.lifting.operators import lift_operators
 from overlace.lifting.queue import without_queue_waits
 from overlace.lifting.ranges import place_ranges, range_table, step_kinds, work_axis
 from overlace.lifting.recorded import Recorded, gather
 from overlace.lifting.resources import with_resources
 from overlace.lifting.step_kinds import with_kinds, with_longest_kind_first
+from overlace.lifting.traits import with_traits
 from overlace.lifting.warm_up import with_warm_up_set_aside
 from overlace.program.model import Gpu, Latencies, Program
 from overlace.program.tables import Calls, Messages, Operations, Steps, Streams, Threads
@@ -42,7 +43,8 @@ _STAGING_LEAD_BYTES_PER_NS = 4  # Staging delays a copy's start by no more than 
 
 def lift(linked: Linked, steps: FoundSteps) -> Timeline:
     """Return the recorded timeline, whose `program` holds no recorded start time."""
-    timeline, was_late = _timeline(linked, steps)
+    timeline, ranges_table, was_late = _timeline(linked, steps)
+    timeline = replace(timeline, program=with_traits(with_owners(timeline, ranges_table)))
     program = with_resources(timeline, was_late)
     kinds = with_kinds(timeline, are_apart=steps.are_apart)
     warmed = with_warm_up_set_aside(replace(timeline, program=kinds))
@@ -52,8 +54,8 @@ def lift(linked: Linked, steps: FoundSteps) -> Timeline:
     return replace(timeline, program=with_longest_kind_first(replace(timeline, program=program)))
 
 
-def _timeline(linked: Linked, steps: FoundSteps) -> tuple[Timeline, Flags]:
-    """Also flags the edges that were inferred from timing alone."""
+def _timeline(linked: Linked, steps: FoundSteps) -> tuple[Timeline, pl.DataFrame, Flags]:
+    """Also returns the ranges as recorded, and flags the edges that were inferred from timing."""
     recorded = gather(linked, steps)
     trace, ops, calls = linked.trace, recorded.ops, recorded.calls
     is_blocking = blocking.blocking_copies(recorded)
@@ -141,7 +143,7 @@ def _timeline(linked: Linked, steps: FoundSteps) -> tuple[Timeline, Flags]:
         ),
     )
     ready_ns = np.maximum(launched_ns, others_end_ns)
-    program = with_operations(program, recorded, ranges_table, ready_ns, others_end_ns)
+    program = with_operations(program, recorded, ready_ns, others_end_ns)
     program = with_allocations(program, recorded, trace.allocations, last_ns)
     program = with_migrations(program, recorded, trace.migrations)
     timeline = Timeline(
@@ -158,7 +160,7 @@ def _timeline(linked: Linked, steps: FoundSteps) -> tuple[Timeline, Flags]:
         call_submit_ns=times.submit_ns,
         call_end_ns=calls.end_ns,
     )
-    return timeline, was_late
+    return timeline, ranges_table, was_late
 
 
 def _messages(recorded: Recorded, table: pl.DataFrame) -> Messages:

@@ -11,9 +11,9 @@ from overlace.lifting import latencies
 from overlace.lifting.call_times import STALL_NS
 from overlace.lifting.operators import with_operator_work
 from overlace.lifting.recorded import Recorded, distinct_rows
-from overlace.lifting.traits import with_traits
 from overlace.program.model import Gpu, Program
 from overlace.program.tables import Collectives, Grids, Operations, RangeKind, Streams
+from overlace.program.timeline import Timeline
 from overlace.trace.arrays import (
     LONG_AGO,
     NONE,
@@ -32,12 +32,10 @@ from overlace.trace.nesting import enclosing
 
 
 def with_operations(
-    program: Program, recorded: Recorded, ranges: pl.DataFrame, ready_ns: Ints, others_end_ns: Ints
+    program: Program, recorded: Recorded, ready_ns: Ints, others_end_ns: Ints
 ) -> Program:
-    """`ranges` has the recorded times of the program's ranges."""
     ops = _timed(recorded, program.streams, ready_ns, others_end_ns).compacted()
-    program = _with_shapes(replace(program, ops=ops), recorded.op_table)
-    return with_traits(replace(program, ops=_in_ranges(program, recorded, ranges)))
+    return _with_shapes(replace(program, ops=ops), recorded.op_table)
 
 
 def _timed(recorded: Recorded, streams: Streams, ready_ns: Ints, others_end_ns: Ints) -> Operations:
@@ -109,14 +107,16 @@ def _with_shapes(program: Program, table: pl.DataFrame) -> Program:
     )
 
 
-def _in_ranges(program: Program, recorded: Recorded, ranges: pl.DataFrame) -> Operations:
+def with_owners(recorded: Timeline, ranges: pl.DataFrame) -> Program:
+    """`ranges` has the recorded times of the program's ranges."""
+    program = recorded.program
     call, kind = program.ops.call, program.ranges.kind
     around_launch = partial(
         enclosing,
-        ints(recorded.threads["process"]),
+        program.threads.process,
         (ints(ranges["lane"]), ints(ranges["start_ns"]), ints(ranges["end_ns"])),
-        thread=at(recorded.calls.thread, call),
-        time=at(recorded.calls.start_ns, call),
+        thread=at(program.calls.thread, call),
+        time=at(recorded.call_start_ns, call),
     )
     ops = replace(
         program.ops,
@@ -127,7 +127,7 @@ def _in_ranges(program: Program, recorded: Recorded, ranges: pl.DataFrame) -> Op
     is_counted = np.array([name in COUNTERS for name in program.range_names], np.bool_)
     counted = around_launch(is_counted[program.ranges.name])
     ops = with_operator_work(ops, counted, program.ranges, program.operators, program.range_names)
-    return ops.compacted()
+    return replace(program, ops=ops.compacted())
 
 
 def _collectives(table: pl.DataFrame) -> tuple[Ints, Collectives]:

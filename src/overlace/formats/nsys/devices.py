@@ -5,6 +5,7 @@ import polars as pl
 from overlace.formats import cupti
 from overlace.formats.nsys.green_contexts import GreenContexts
 from overlace.formats.sqlite import Database
+from overlace.trace.arrays import distinct
 from overlace.trace.tables import DeviceInfo
 
 _CONTEXT = {"process": "processId", "context": "contextId"}
@@ -40,8 +41,7 @@ def read_gpus(
     # Where the file maps nothing, a single GPU is the one used; otherwise the ids are assumed equal.
     unmapped = pl.lit(described["gpu"][0]) if described.height == 1 else pl.col("device")
     used = (
-        activities.select("process", "device")
-        .unique()
+        distinct(activities.select("process", "device"))
         .drop_nulls("device")
         .join(by_process.unique(["process", "device"]), ["process", "device"], "left")
         .join(by_machine.unique("device", keep="first"), "device", "left")
@@ -71,7 +71,7 @@ def read_streams(
             database.read("TARGET_INFO_CUDA_NULL_STREAM", located | {"stream": "streamId"}),
         ]
     )
-    devices = pl.concat([null_streams.select(*located), activities.select(*located).unique()])
+    devices = pl.concat([null_streams.select(*located), distinct(activities.select(*located))])
     created = database.read(
         "TARGET_INFO_CUDA_STREAM",
         _CONTEXT | {"stream": "streamId", "priority": "priority", "kind": "flag"},
