@@ -149,7 +149,7 @@ def _works(
     operator_phase: Ints,
     *operator_inputs: Texts,
 ) -> list[OperatorWork]:
-    works, guessed = [], {}
+    works, guessed = list[OperatorWork](), dict[int, _Key]()
     for key in map(_Key._make, keys):
         kernel, precision, row = op_names[key.name], PRECISIONS[key.precision], key.signature
         if row == key.stated == NONE:

@@ -1,7 +1,8 @@
 """Edits to the host's side of a program."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -215,13 +216,17 @@ def with_calls(program: Program, added: Calls, behind: Ints) -> Program:
 
     Anything that points at an added call does so by its row in `added` plus the present count.
     """
-    count = len(program.calls)
-    calls = program.calls.extended(added)
-    position = np.r_[2 * np.arange(count), 2 * behind + 1]
-    order = np.lexsort((calls.begin_work_ns, position, calls.thread))
+
+    def joined(name: str) -> Any:
+        """One column at a time, which halves the memory."""
+        return np.append(getattr(program.calls, name), getattr(added, name))
+
+    position = np.append(2 * np.arange(len(program.calls)), 2 * behind + 1)
+    order = np.lexsort((joined("begin_work_ns"), position, joined("thread")))
+    calls = Calls(**{column.name: joined(column.name)[order] for column in fields(Calls)})
     row = np.empty_like(order)
     row[order] = np.arange(len(order))
-    program = renumbered(replace(program, calls=calls.take(order)), calls=row)
+    program = renumbered(replace(program, calls=calls), calls=row)
     program = replace(program, calls=program.calls.compacted())
 
     def anchored(call: Ints, work_ns: Ints) -> tuple[Ints, Ints]:
