@@ -1,6 +1,7 @@
 """The page's charts and figures: what they say, and how they read in a browser."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -155,7 +156,7 @@ def test_the_page_names_the_lines_and_operators_that_keep_the_gpu_idle(bert):
         ),
     ],
 )
-def test_a_comparisons_gains_count_from_one_time(before, after, change, opening):
+def test_a_comparisons_gains_count_from_one_time(before, after, change, opening, capsys):
     result = overlace.compare(
         shared(f"{before}.json.gz"), shared(f"{after}.json.gz"), changes=change
     )
@@ -164,6 +165,8 @@ def test_a_comparisons_gains_count_from_one_time(before, after, change, opening)
 
     assert page.verdict.startswith(opening)
     assert data["outcome"] == "faster"
+    result.show()
+    assert not re.search(r"(?m)^(down|up)load .* gone", capsys.readouterr().out)  # Both runs copy.
     for choice, side in zip(page.choices, ("after", "predicted"), strict=True):
         assert choice.outcome.startswith(format_ns(data[f"{side}_{key}"]))
         assert choice.gain == format_ratio(data[f"before_{key}"] / data[f"{side}_{key}"])

@@ -184,7 +184,9 @@ def _kinds(result: Comparison) -> Table:
         "after_ns": "after",
         "after_count": Column("change", change),
     }
-    return Table("Kinds of step", list(map(asdict, result.kinds)), columns, length=as_limited)
+    # Where spans are compared, a kind without a match may well have run, only in no step of its own.
+    kinds = [asdict(kind) for kind in result.kinds if result.statistic or kind.outcome]
+    return Table("Kinds of step", kinds, columns, length=as_limited)
 
 
 def _gpu_times(result: Comparison) -> pl.DataFrame:
