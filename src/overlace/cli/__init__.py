@@ -1,5 +1,7 @@
 """The command line: one thin module per command."""
 
+import atexit
+import gc
 import io
 import sys
 from functools import partial
@@ -21,7 +23,6 @@ from overlace.cli import (
 )
 from overlace.cli.change_help import ListsChanges
 from overlace.cli.exiting import exit_status
-from overlace.cli.starting import hasten
 
 app = typer.Typer(
     help="Explain a GPU trace, and predict what a change would gain before you make it.",
@@ -60,7 +61,9 @@ def _options(
 
 
 def main() -> None:
-    hasten()
+    # Searching the imported objects for cycles would double the time for a small trace.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     sys.exit(exit_status(partial(app, prog_name="overlace")))
