@@ -47,6 +47,7 @@ accuracy: setup
 
 speed: setup
 	$(BIN)/python -m benchmarks.speed.analyze_large
+	$(BIN)/python -m benchmarks.speed.nsys_large
 	$(BIN)/python -m benchmarks.speed.first_run
 	$(BIN)/python -m benchmarks.speed.simulator
 	$(BIN)/python -m benchmarks.speed.schedule

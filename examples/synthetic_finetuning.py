@@ -12,7 +12,7 @@ from examples.pretend_gpu import PretendGpu
 from examples.synthetic_transformer import ADAM, Layer, PretendTorch, weight_bytes
 
 PATH = Path(__file__).with_suffix(".json.gz")
-DEMO_PATH = PATH.parents[1] / "src/overlace/api/demo.json.gz"
+DEMO_PATH = PATH.parents[1] / "src/overlace/api/synthetic_demo.json.gz"
 BATCH, LENGTH, WIDTH, HEADS, BLOCKS = 8, 128, 768, 12, 6
 _STATE, _WIDE = (BATCH * LENGTH, WIDTH), (BATCH * LENGTH, 4 * WIDTH)
 _SCORES, _HEAD_DIM = (BATCH * HEADS, LENGTH, LENGTH), WIDTH // HEADS

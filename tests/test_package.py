@@ -24,7 +24,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_no_other(tmp_path):
 
 
 def test_the_demo_is_the_example():
-    demo = SOURCE / "overlace/api/demo.json.gz"
+    demo = SOURCE / "overlace/api/synthetic_demo.json.gz"
     example = ROOT / "examples/synthetic_finetuning.json.gz"
 
     assert gzip.decompress(demo.read_bytes()) == gzip.decompress(example.read_bytes())

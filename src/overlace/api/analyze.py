@@ -16,7 +16,7 @@ from overlace.job.sources import patterns_of
 from overlace.report.outputs import check_outputs
 from overlace.units import duration_ns
 
-_DEMO = Path(__file__).with_name("demo.json.gz")
+_DEMO = Path(__file__).with_name("synthetic_demo.json.gz")
 
 
 def analyze(
