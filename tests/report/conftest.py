@@ -52,8 +52,9 @@ def tab(browser):
         if "unknown command" not in error.message:
             raise
         pytest.skip("this Playwright is too new for this Firefox: 1.62 drives Firefox 153")
+    page.set_default_timeout(15_000)
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", faults.append)
+    page.on("pageerror", lambda error: faults.append(error.message))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
     return page, faults

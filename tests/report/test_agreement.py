@@ -21,10 +21,10 @@ def figures(page):
 
 
 def names_by_lane(scene):
-    lanes, label = {}, ""
+    lanes = {}
     for row in scene["rows"]:
-        label = row["label"] or label
-        lanes.setdefault(label, set()).update(scene["texts"][name] for name in row["name"])
+        if not row["isFolded"]:
+            lanes.setdefault(row["label"], set()).update(scene["texts"][n] for n in row["name"])
     return lanes
 
 

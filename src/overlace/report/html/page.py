@@ -2,6 +2,7 @@
 
 import html
 import os
+import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +29,7 @@ from overlace.report.terminal import printable
 _ASSETS = Path(__file__).with_name("assets")
 _MOST_ROWS = 300
 _LONGEST_TEXT = 300
+_JOINTS = re.compile(r"(?<=\w[/_<])|(?<=::)|(?<=\w)(?=\()")  # Where a long name may wrap.
 
 
 class _SortableTable(NamedTuple):
@@ -76,7 +78,7 @@ class Page:
 
     @property
     def html(self) -> str:
-        scripts = map(_asset, ("drawing.js", "timeline.js", "page.js", "charts.js"))
+        scripts = map(_asset, ("drawing.js", "search.js", "timeline.js", "page.js", "charts.js"))
         return _template().render(
             page=self,
             data={"scenes": self.scenes},
@@ -127,5 +129,6 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    environment.filters["pieces"] = lambda text: _JOINTS.split(printable(text))
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template("page.html.j2")

@@ -1,64 +1,69 @@
-"""Cuts timelines down to a typical step each, as rows of events that the page draws."""
+"""Turns timelines into scenes: the rows of events that the page draws and searches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from overlace.report.html.lanes import Focus, Lane, Texts, lanes_of
+from overlace.program.tables import RangeKind
+from overlace.report.html.focus import AS_TYPICAL, Focus, Stretch, focus_on, widened
+from overlace.report.html.lanes import Lane, lanes_of, names_in_trace
+from overlace.report.html.names import Texts
 from overlace.report.terminal import printable
 from overlace.result import Shown
-from overlace.trace.arrays import filled, ints, starts_group
+from overlace.trace.arrays import NONE, filled, ints
 
-_MOST_EVENTS = 160_000  # Of all timelines together.
-_MOST_DEPTH, _MOST_FRAMES = 5, 3
-_AS_TYPICAL = 0.02  # The step that the first timeline shows is kept if it is this near the median.
+_MOST_EVENTS = 160_000  # Of all timelines together. The first may take half.
+_FOR_MORE_STEPS = 0.3  # The first holds other steps while it has under this share of them.
 _OTHER_BASELINE = 0.05
-_BEFORE, _AFTER = 0.08, 0.12  # Of the longest step: how much of the neighbours shows.
+_NAMES = ("name", "full", "category")  # The columns that a search reads.
 
 
 def scenes_of(
     timelines: Sequence[Shown], stated_ns: Mapping[str, int], baseline_ns: int
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Return the scenes, whose times count from each step's start, and what they leave out.
+    """Return the scenes, whose times count from their typical steps, and what they leave out.
 
     `stated_ns` has the page's figure for each key, which no single step need equal. Gains are
     counted from `baseline_ns` where the first timeline is not that, as without the profiler.
     """
-    focuses = [_focus(shown, None) for shown in timelines[:1]]
-    focuses += [_focus(shown, focuses[0].step) for shown in timelines[1:]]
-    longest_ns = max((f.end_ns - f.start_ns for f in focuses), default=0) + 1
-    window_ns = round(-_BEFORE * longest_ns), round((1 + _AFTER) * longest_ns)
-    scenes, left_out = [], []
-    if not timelines or not _differ(baseline_ns, timelines[0].timeline.measure_ns, _OTHER_BASELINE):
+    if not timelines:
+        return [], []
+    first = widened(focus_on(timelines[0], None), round(_FOR_MORE_STEPS * _MOST_EVENTS))
+    focuses = [first, *(focus_on(shown, first) for shown in timelines[1:])]
+    if not _differ(baseline_ns, first.timeline.measure_ns, _OTHER_BASELINE):
         baseline_ns = 0
-    for shown, focus in zip(timelines, focuses, strict=True):
-        texts = Texts()
-        lanes, omitted = lanes_of(focus, window_ns, texts)
-        rows, dropped = _rows(lanes, _MOST_EVENTS // len(timelines))
-        if dropped:
-            omitted.append(f"its {dropped:,} shortest or most deeply nested events")
-        if omitted:
-            left_out.append(f'The timeline "{shown.label}" lacks {", and ".join(omitted)}.')
-        length_ns, figure_ns = focus.end_ns - focus.start_ns, stated_ns.get(shown.key, 0)
+    scenes, left_out, room = [], list(_not_held(focuses)), _MOST_EVENTS
+    for place, (shown, focus) in enumerate(zip(timelines, focuses, strict=True)):
+        texts, typical, to_come = Texts(), focus.held[0], len(timelines) - place
+        lanes, folded = lanes_of(focus, texts, has_steps=focus is first)
+        most = room // (min(to_come, 2) if focus is first else to_come)
+        lanes, dropped = _within(lanes, most)
+        room -= sum(lane.events.height for lane in lanes)
+        whose = f'The timeline "{shown.label}"'
+        if dropped.height:
+            left_out.append(
+                f"{whose} lacks its {dropped.height:,} shortest events, which a search still counts."
+            )
+        if folded:
+            left_out.append(f"{whose} shows {' and '.join(folded)} only where a search matches.")
+        length_ns, figure_ns = typical.length_ns, stated_ns.get(shown.key, 0)
         scenes.append(
             {
                 "key": shown.key,
                 "label": printable(shown.label),
-                "step": None if focus.step is None else shown.first_step + focus.step,
-                "length": length_ns,
-                "stated": figure_ns if _differ(figure_ns, length_ns, _AS_TYPICAL) else None,
+                **_stretch(focus, typical),
+                "others": [_stretch(focus, other) for other in focus.held[1:]],
+                "stated": figure_ns if _differ(figure_ns, length_ns, AS_TYPICAL) else None,
                 "baseline": baseline_ns or None,
-                "window": window_ns,
-                "rows": rows,
+                "rows": [row for lane in lanes for row in _rows(lane)],
+                "dropped": _columns(_counts(dropped, length_ns)),
+                "inTrace": _columns(names_in_trace(focus, texts)) if focus is first else None,
+                "spellings": texts.spellings(focus.timeline.program),
                 "texts": list(texts.numbers),
             }
         )
-    if any(focus.step is not None for focus in focuses):
-        left_out.insert(0, "Timelines show one typical step, and the edges of its neighbours.")
-    if any(len({gpu.rank for gpu in f.timeline.program.gpus}) > 1 for f in focuses):
-        left_out.append(f"Timelines show rank {focuses[0].rank} alone.")
     return scenes, left_out
 
 
@@ -66,57 +71,80 @@ def _differ(time_ns: int, other_ns: int, share: float) -> bool:
     return time_ns > 0 and abs(time_ns - other_ns) > share * other_ns
 
 
-def _focus(shown: Shown, preferred_step: int | None) -> Focus:
-    timeline, program = shown.timeline, shown.timeline.program
-    ranks = np.array([gpu.rank for gpu in program.gpus])[program.streams.gpu]
-    rank = shown.rank if shown.rank is not None and shown.rank in ranks else int(ranks[0])
-    steps = program.steps
-    rank_steps = np.flatnonzero(np.isin(steps.process, program.streams.process[ranks == rank]))
-    if shown.by_step and len(timed := rank_steps[steps.is_timed[rank_steps]]):
-        start_ns, end_ns = timeline.step_windows_ns()
-        time_ns = (end_ns - start_ns)[timed]
-        first_of_process = np.maximum.accumulate(
-            np.arange(len(steps)) * starts_group(steps.process)
+def _not_held(focuses: list[Focus]) -> Iterator[str]:
+    first, program = focuses[0], focuses[0].timeline.program
+    if (count := sum(held.step is not None for held in first.held)) < len(first.steps):
+        yield (
+            f"The timeline's list of steps has {count} of {len(first.steps):,}. "
+            "For another, analyze with --range step@K."
         )
-        places = timed - first_of_process[timed]
-        off_ns = np.abs(time_ns - np.median(time_ns))
-        best = np.argmin(off_ns - (places == preferred_step) * _AS_TYPICAL * np.median(time_ns))
-        row = timed[best]
-        return Focus(timeline, rank, int(start_ns[row]), int(end_ns[row]), int(places[best]))
-    busy = timeline.busy(ranks[program.ops.stream] == rank)
-    first_ns, last_ns = (int(busy.starts[0]), int(busy.ends[-1])) if len(busy) else (0, 0)
-    return Focus(timeline, int(rank), first_ns, last_ns, None)
+    if any(len({gpu.rank for gpu in f.timeline.program.gpus}) > 1 for f in focuses):
+        yield f"Timelines show rank {first.rank} alone."
+    if (program.ranges.kind == RangeKind.PYTHON).any():
+        yield "Timelines lack the Python frames inside PyTorch and Python's own library."
 
 
-def _rows(lanes: list[Lane], most: int) -> tuple[list[dict[str, Any]], int]:
-    """Put overlapping events on separate rows. Return the rows, and how many events were dropped."""
-    times_ns = np.concatenate([ints(lane.events["time"]) for lane in lanes] or [filled(0)])
-    least_ns = np.sort(times_ns)[-most - 1] + 1 if len(times_ns) > most else 0
-    rows, drawn_count = [], 0
-    thread_label = ""  # If a thread has no ranges, its next lane takes the label.
-    for label, events, holds in lanes:
-        events = events.filter(pl.col("time") >= least_ns).sort(
-            "start", "time", descending=[False, True]
-        )
-        if holds == "ranges":
-            thread_label = label
-        if events.is_empty():
-            continue
-        is_host = holds != "device"
-        if is_host:
-            label, thread_label = thread_label or label, ""
-        start_ns, time_ns = ints(events["start"]), ints(events["time"])
-        ended_count = np.searchsorted(np.sort(start_ns + np.maximum(time_ns, 1)), start_ns, "right")
-        depth = np.maximum(np.arange(events.height) - ended_count, 0)
-        # On the device a sliver of overlap is not worth a row.
-        if events["kind"][0] != "range":
-            reach_ns = np.r_[start_ns[0], np.maximum.accumulate(start_ns + time_ns)[:-1]]
-            depth[2 * (reach_ns - start_ns) <= time_ns] = 0
-        for level in np.unique(depth)[: _MOST_FRAMES if holds == "frames" else _MOST_DEPTH]:
-            row = events.filter(depth == level).drop("lane", "is_frame", strict=False)
-            columns = row.with_columns(pl.col(pl.Boolean).cast(pl.Int8)).to_dict(as_series=False)
-            kinds = columns["kind"]
-            columns["kind"] = kinds[:1] if len(set(kinds)) == 1 else kinds
-            rows.append({"label": label if level == 0 else "", "isHost": is_host, **columns})
-            drawn_count += row.height
-    return rows, len(times_ns) - drawn_count
+def _stretch(focus: Focus, stretch: Stretch) -> dict[str, Any]:
+    """`window` counts from its own start, and `origin` from the typical step's."""
+    return {
+        "step": stretch.step,
+        "origin": stretch.start_ns - focus.held[0].start_ns,
+        "length": stretch.length_ns,
+        "window": [edge_ns - stretch.start_ns for edge_ns in stretch.window_ns(focus.least_ns)],
+        "remark": stretch.remark,
+    }
+
+
+def _within(lanes: list[Lane], most: int) -> tuple[list[Lane], pl.DataFrame]:
+    """Drop the shortest events, but the longest of each name last. Return also those dropped."""
+    every = pl.concat([lane.events for lane in lanes], how="diagonal_relaxed")
+    if every.height <= most:
+        return lanes, every.clear()
+    is_first = pl.struct("name", "full").is_first_distinct()
+    by_time = every.with_row_index().sort("time", descending=True, maintain_order=True)
+    is_kept = np.zeros(every.height, dtype=np.bool_)
+    is_kept[by_time.sort(~is_first, maintain_order=True)["index"][:most]] = True
+    parts = np.split(is_kept, np.cumsum([lane.events.height for lane in lanes[:-1]]))
+    kept = [
+        lane._replace(events=lane.events.filter(part))
+        for lane, part in zip(lanes, parts, strict=True)
+    ]
+    return kept, every.filter(~is_kept)
+
+
+def _counts(dropped: pl.DataFrame, length_ns: int) -> pl.DataFrame:
+    start, end = pl.col("start"), pl.col("start") + pl.col("time")
+    in_step = dropped.filter((start < length_ns) & ((end > 0) | (start >= 0)), pl.col("searched"))
+    return in_step.group_by(_NAMES, maintain_order=True).len("count")
+
+
+def _rows(lane: Lane) -> Iterator[dict[str, Any]]:
+    """Put overlapping events on separate rows. The folded and the too deep share a last one."""
+    events = lane.events.sort("start", "time", descending=[False, True])
+    is_drawn = ~events["folded"].to_numpy()
+    start_ns, time_ns = ints(events["start"])[is_drawn], ints(events["time"])[is_drawn]
+    ended_count = np.searchsorted(np.sort(start_ns + np.maximum(time_ns, 1)), start_ns, "right")
+    depth = np.maximum(np.arange(len(start_ns)) - ended_count, 0)
+    # On the device a sliver of overlap is not worth a row.
+    if is_drawn.any() and events["kind"][0] != "range":
+        reach_ns = np.r_[start_ns[0], np.maximum.accumulate(start_ns + time_ns)[:-1]]
+        depth[2 * (reach_ns - start_ns) <= time_ns] = 0
+    row_of = filled(events.height, lane.most_rows)
+    row_of[is_drawn] = np.minimum(depth, lane.most_rows)
+    for number in np.unique(row_of).tolist():
+        row = events.filter(row_of == number)
+        columns = _columns(row.drop("lane", "is_frame", "folded", "searched", strict=False))
+        if len(set(columns["kind"])) == 1:
+            columns["kind"] = columns["kind"][:1]
+        yield {
+            "label": lane.label,
+            "thread": lane.thread,
+            "isFolded": number == lane.most_rows,
+            "isSearched": row["searched"][0],
+            **columns,
+        }
+
+
+def _columns(events: pl.DataFrame) -> dict[str, list[Any]]:
+    events = events.with_columns(pl.col(pl.Boolean).cast(pl.Int8))
+    return events.fill_null(NONE).to_dict(as_series=False)

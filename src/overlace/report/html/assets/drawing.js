@@ -1,5 +1,7 @@
 // Draws timelines on a canvas. Times are nanoseconds from each scene's own step.
 const KINDS = {
+  step: { words: "step" },
+  left_out: { words: "step left out of the figures", hatch: "\\" },
   range: { words: "range" },
   call: { words: "call" },
   wait: { words: "waiting call", hatch: "/" },
@@ -14,7 +16,7 @@ const KINDS = {
   unexplained: { words: "unexplained stalls", hatch: "\\" },
   level: { words: "SM occupancy, from launch shapes" },
 };
-const ROW = 19, AXIS = 24, HEADING = 26;
+const ROW = 19, AXIS = 24, BRACKET = 6;
 
 // Three digits with their zeros, as in the page's text, or up to so many.
 function formatTime(ns, digits) {
@@ -56,6 +58,7 @@ function readTheme() {
   return theme;
 }
 
+const baselineOf = ({ whole }) => whole.baseline ?? whole.length;
 const kindOf = (row, index) => row.kind[row.kind.length > 1 ? index : 0];
 
 // The first event of a row that may reach past a time.
@@ -85,11 +88,12 @@ function drawAxis(pen, view) {
 }
 
 function drawRow(pen, view, { scene, row, top }) {
+  const isMatch = index => scene.isMatch(row, index);
   // Events under a pixel wide share one, whose strength is how much of it they cover.
   const sliver = { x: -1, covered: 0, index: 0 };
   const drawEvent = (index, left, width, strength) => {
     const height = row.level ? Math.max((ROW - 2) * row.level[index] / 100, 1) : ROW - 2;
-    pen.globalAlpha = strength * (view.query && !view.isMatch(scene, row, index) ? 0.18 : 1);
+    pen.globalAlpha = strength * (view.matches.length && !isMatch(index) ? 0.18 : 1);
     pen.fillStyle = view.theme.paints[kindOf(row, index)].fill;
     pen.fillRect(left, top + ROW - 1 - height, width, height);
     pen.fillStyle = view.theme.text;
@@ -100,9 +104,9 @@ function drawRow(pen, view, { scene, row, top }) {
     const left = Math.max(view.x(row.start[index]), view.left - 2);
     const right = Math.min(view.x(row.start[index] + row.time[index]), view.width + 2), width = right - left;
     if (right < view.left) continue;
-    if (view.isMatch(scene, row, index) || width >= 1) {
+    if (isMatch(index) || width >= 1) {
       drawEvent(index, left, Math.max(width - (width > 4), 1), 1);
-      if (!row.level) drawName(pen, view, scene.texts[row.name[index]], kindOf(row, index), left, right, top);
+      if (!row.level && width > 30) drawName(pen, view, captionOf(scene, row, index), kindOf(row, index), left, right, top);
       continue;
     }
     if (Math.floor(left) !== sliver.x) {
@@ -116,53 +120,37 @@ function drawRow(pen, view, { scene, row, top }) {
   pen.globalAlpha = 1;
 }
 
+// A gap's colour tells its cause, so it bears the name of its owner. A frame loses its folders.
+function captionOf(scene, row, index) {
+  const column = ["source", "operator", "range"].find(by => row[`${by}Percent`]?.[index] >= 50) ?? "name";
+  return scene.texts[row[column][index]].replace(/^\S*\/(?=\S+\.py\()/, "");
+}
+
 function drawName(pen, view, name, kind, left, right, top) {
   const start = view.x(0), from = left < start && right > start + 30 ? start : left;
-  if (right - from <= 30) return;
   const room = Math.floor((right - from - 9) / 6.1);
   pen.fillStyle = view.theme.paints[kind].ink;
   pen.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, from + 4, top + ROW / 2, right - from - 7);
 }
 
-// Veils what lies outside the step, and marks where the first scene's step ends.
-function drawEdges(pen, view, { scene, top, bottom }) {
-  const start = view.x(0), end = view.x(scene.length), first = view.scenes[0];
-  const beforeNs = first.baseline ?? first.length, before = view.x(beforeNs);
+// Veils what lies outside the step, covers what the page lacks, and marks where the baseline ends.
+function drawEdges(pen, view, { scene, top, bottom }, veilTop) {
+  const cover = (from, to) => {
+    pen.fillRect(0, veilTop, Math.max(view.x(from), 0), bottom - veilTop);
+    pen.fillRect(Math.max(view.x(to), 0), veilTop, view.width, bottom - veilTop);
+  };
   pen.fillStyle = view.theme.page;
   pen.globalAlpha = 0.68;
-  if (start > view.left) pen.fillRect(view.left, top + HEADING, start - view.left, bottom - top - HEADING);
-  if (end < view.width) pen.fillRect(Math.max(end, view.left), top + HEADING, view.width, bottom - top - HEADING);
+  cover(0, scene.length);
   pen.globalAlpha = 1;
+  cover(...scene.window);
   pen.fillStyle = view.theme.text;
-  for (const x of [start, end]) pen.fillRect(x - 0.75, top + HEADING - 3, 1.5, bottom - top - HEADING + 3);
-  if (scene === first) return;
-  for (let y = top + HEADING; y < bottom; y += 7) pen.fillRect(before - 0.5, y, 1, 4);
-  const low = Math.max(Math.min(end, before), view.left), high = Math.min(Math.max(end, before), view.width);
-  const gained = beforeNs - scene.length, y = top + HEADING - 5;
-  if (high - low < 3) return;
-  pen.fillRect(low, y, high - low, 1.5);
-  const words = `${formatTime(Math.abs(gained))} ${gained > 0 ? "shorter" : "longer"}`
-    + (first.baseline ? ` than the baseline of ${formatTime(beforeNs)}` : "");
-  const width = pen.measureText(words).width, x = Math.min(Math.max((low + high - width) / 2, view.headingEnd + 12), view.width - width - 4);
-  if (x > view.headingEnd + 8 && x < high + 40) pen.fillText(words, x, y - 8);
-}
-
-function drawHeading(pen, view, { scene, top }) {
-  pen.fillStyle = view.theme.panel;
-  pen.fillRect(0, top, view.width, HEADING - 3);
-  pen.font = "600 12.5px system-ui, sans-serif";
-  pen.fillStyle = view.theme.text;
-  const room = Math.max(Math.floor(view.width / 22), 12);
-  const label = scene.label.length > room ? `${scene.label.slice(0, room - 1)}…` : scene.label;
-  const words = `${label} · ${scene.step === null ? "span" : `step@${scene.step}`} · ${formatTime(scene.length)}`;
-  pen.fillText(words, 8, top + HEADING / 2 - 1);
-  view.headingEnd = 8 + pen.measureText(words).width;
-  pen.font = "11px system-ui, sans-serif";
-  if (!scene.stated) return;
-  const aside = `(the figures above have ${formatTime(scene.stated)})`;
-  pen.fillStyle = view.theme.muted;
-  pen.fillText(aside, view.headingEnd + 8, top + HEADING / 2 - 1);
-  view.headingEnd += 8 + pen.measureText(aside).width;
+  const end = view.x(scene.length), [first] = view.scenes, before = view.x(baselineOf(first));
+  for (const x of [view.x(0), end]) pen.fillRect(x - 0.75, top, 1.5, bottom - top);
+  if (scene === first || !first.isTypical) return;
+  for (let y = top; y < bottom; y += 7) pen.fillRect(before - 0.5, y, 1, 4);
+  const low = Math.max(Math.min(end, before), 0), high = Math.min(Math.max(end, before), view.width);
+  if (high > low) pen.fillRect(low, top + 1, high - low, 1.5);
 }
 
 // Outlines an event, and joins an operation to the call that launched it.
@@ -195,16 +183,17 @@ function drawTimeline(canvas, view) {
   pen.textBaseline = "middle";
   drawAxis(pen, view);
   for (const block of view.blocks) {
-    drawHeading(pen, view, block);
     pen.save();
     pen.beginPath();
     pen.rect(view.left, block.top, view.width, view.height);
     pen.clip();
-    view.lanes.filter(lane => lane.scene === block.scene).forEach(lane => drawRow(pen, view, lane));
-    drawEdges(pen, view, block);
+    const lanes = view.lanes.filter(lane => lane.scene === block.scene);
+    lanes.forEach(lane => drawRow(pen, view, lane));
+    // The neighbours' names are not veiled.
+    drawEdges(pen, view, block, lanes[0]?.label === "Steps" ? lanes[0].top + ROW : block.top);
     if (view.selected?.lane.scene === block.scene) drawSelection(pen, view, view.selected);
     pen.restore();
   }
   pen.fillStyle = view.theme.muted;
-  for (const { row, top } of view.lanes) pen.fillText(row.label, 8, top + ROW / 2, view.left - 12);
+  for (const { label, top } of view.lanes) pen.fillText(label, 8, top + ROW / 2, view.left - 12);
 }

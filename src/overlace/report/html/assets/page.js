@@ -1,9 +1,8 @@
 // Joins the page's controls to the timeline, and sorts its tables.
-const DATA = JSON.parse(document.getElementById("data").textContent);
 const timeline = DATA.scenes.length ? new Timeline(DATA.scenes) : null;
-const byId = id => document.getElementById(id);
 
-function choose(input) {
+function showChosen() {
+  const input = document.querySelector("[name=choice]:checked");
   document.querySelectorAll(".explanation").forEach((text, place) => { text.hidden = place !== Number(input.value); });
   timeline?.show(input ? decodeURIComponent(input.dataset.scene) : DATA.scenes[1]?.key);
 }
@@ -18,9 +17,14 @@ function sortBy(heading) {
   body.append(...[...body.rows].sort((a, b) => isAscending ? order(a, b) : order(b, a)));
 }
 
-document.querySelectorAll("[name=choice]").forEach(input => input.addEventListener("change", () => choose(input)));
+document.querySelectorAll("[name=choice], #step, #host-lanes").forEach(input => input.addEventListener("change", showChosen));
 document.querySelectorAll("th button").forEach(button => button.addEventListener("click", () => sortBy(button.parentElement)));
-choose(document.querySelector("[name=choice]:checked"));
+showChosen();
+// After Back or a reload, the browser puts the controls back as they were, later and without an event.
+addEventListener("pageshow", () => setTimeout(() => {
+  const isMoved = input => input.checked !== input.defaultChecked || input.type === "search" && input.value;
+  if ([...document.querySelectorAll("input")].some(isMoved) || Number(byId("step")?.value)) showChosen();
+}));
 
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const announceTheme = () => document.dispatchEvent(new Event("theme"));
@@ -36,8 +40,7 @@ if (timeline) {
   byId("zoom-in").addEventListener("click", () => timeline.zoom(2));
   byId("zoom-out").addEventListener("click", () => timeline.zoom(0.5));
   byId("zoom-reset").addEventListener("click", () => timeline.reset());
-  byId("host-lanes").addEventListener("change", () => timeline.show(timeline.scenes[1]?.key));
-  byId("search").addEventListener("input", event => timeline.search(event.target.value));
+  byId("search").addEventListener("input", () => timeline.search());
   byId("search").addEventListener("keydown", event => event.key === "Enter" && timeline.goToMatch(event.shiftKey ? -1 : 1));
   document.addEventListener("keydown", event => {
     if (event.key !== "/" || event.target === byId("search")) return;

@@ -1,51 +1,76 @@
-// Zooming, searching and selecting in the timeline.
-const SHORTEST_VIEW_NS = 20;
+// Lays out, zooms, searches and selects in the timeline.
+const SHORTEST_VIEW_NS = 20, TAP_PX = 4;
+const byId = id => document.getElementById(id);
+const element = (tag, textContent, className = "") => Object.assign(document.createElement(tag), { textContent, className });
+const DATA = JSON.parse(byId("data").textContent);
+const nameOf = ({ step }) => step !== null ? `step@${step}` : DATA.scenes[0].step === null ? "the span" : "the whole trace";
+const stretchWords = stretch => [nameOf(stretch), formatTime(stretch.length), stretch.remark].filter(Boolean).join(" · ");
 
-// Nested ranges, and a range and its kernels, may all match, so each moment counts once.
-function coveredBy(matches) {
-  let reached = 0, covered = 0;
-  for (const { from, to } of matches) {
-    covered += Math.max(to - Math.max(from, reached), 0);
-    reached = Math.max(reached, to);
+function headingOf(scene, first) {
+  const heading = element("p", ` · ${stretchWords(scene)} `), gained = baselineOf(first) - scene.length;
+  heading.prepend(element("b", scene.label));
+  if (scene.stated && scene.isTypical) heading.append(element("span", `(the figures above have ${formatTime(scene.stated)}) `, "muted"));
+  if (scene !== first && gained) {
+    const than = first.baseline ? ` than the baseline of ${formatTime(first.baseline)}` : first.isTypical ? "" : ` than ${nameOf(first.whole)}`;
+    heading.append("· ", element("b", `${formatTime(Math.abs(gained))} ${gained > 0 ? "shorter" : "longer"}`), `${than} `);
   }
-  return covered;
+  return heading;
 }
 
 class Timeline {
   constructor(scenes) {
-    this.canvas = document.getElementById("timeline");
-    this.details = document.getElementById("details");
+    this.canvas = byId("timeline");
+    this.details = byId("details");
     this.all = scenes;
-    this.query = "";
     this.theme = readTheme();
-    [this.from, this.to] = scenes[0].window;
+    this.stretches = [scenes[0], ...scenes[0].others];
+    const order = ({ step }) => step ?? Infinity;
+    byId("step").append(...this.stretches.toSorted((a, b) => order(a) - order(b)).map(stretch => {
+      const isTypical = stretch === scenes[0];
+      return new Option(stretchWords(stretch) + (isTypical ? " · typical" : ""), this.stretches.indexOf(stretch), isTypical, isTypical);
+    }));
     this.listen();
   }
 
-  // The first scene always shows, and the one with this key under it.
+  // The first scene always shows, and the one with this key under it. The controls hold all other state.
   show(key) {
-    this.scenes = this.all.filter((scene, place) => place === 0 || scene.key === key);
+    const stretch = this.stretches[byId("step").value], [first, ...others] = this.all;
+    const keepsZoom = stretch === this.stretch && this.to - this.from < this.window[1] - this.window[0];
+    Object.assign(this, { key, stretch });
+    this.scenes = [cutTo(first, stretch), ...others.filter(scene => scene.key === key).map(scene => cutTo(scene, scene))];
+    this.window = [Math.min(...this.scenes.map(scene => scene.window[0])), Math.max(...this.scenes.map(scene => scene.window[1]))];
+    if (!keepsZoom) [this.from, this.to] = this.window;
+    byId("headings").replaceChildren(...this.scenes.map(scene => headingOf(scene, this.scenes[0])));
+    this.canvas.setAttribute("aria-label", `Timeline. ${[...byId("headings").children].map(p => p.textContent.trim()).join(". ")}.`);
+    this.search();
+  }
+
+  showStretch(stretch) {
+    byId("step").value = this.stretches.indexOf(stretch);
+    this.show(this.key);
+  }
+
+  layOut() {
+    const hasHost = byId("host-lanes").checked;
     this.blocks = [];
     this.lanes = [];
-    const hasHost = document.getElementById("host-lanes").checked;
     let top = AXIS;
-    for (const scene of this.scenes) {
-      const block = { scene, top };
-      top += HEADING;
-      for (const row of scene.rows.filter(row => hasHost || !row.isHost)) {
-        top += row.label && !["calls", "Python"].includes(row.label) && top > block.top + HEADING ? 3 : 0;
-        this.lanes.push({ scene, row, top });
+    this.scenes.forEach((scene, place) => {
+      const heading = byId("headings").children[place];
+      heading.style.top = `${top}px`;
+      const block = { scene, top: top += heading.offsetHeight };
+      const rows = scene.rows.flatMap(row => row.isFolded || row.thread && !hasHost ? unfolded(row, scene.isMatch) : [row]);
+      top += BRACKET;
+      rows.forEach((row, number) => {
+        const above = rows[number - 1], opens = row.thread ? row.thread !== above?.thread : row.label !== above?.label;
+        top += opens && above ? 3 : 0;
+        this.lanes.push({ scene, row, top, label: opens ? row.thread || row.label : row.label === above.label ? "" : row.label });
         top += ROW;
-      }
+      });
       this.blocks.push({ ...block, bottom: top });
       top += 8;
-    }
+    });
     this.height = top;
-    const described = this.scenes.map(scene => `${scene.label}: ${formatTime(scene.length)}`);
-    this.canvas.setAttribute("aria-label", `Timeline. ${described.join(". ")}.`);
-    this.select(null);
-    this.search(this.query);
-    this.showLegend();
   }
 
   showLegend() {
@@ -60,9 +85,7 @@ class Timeline {
       entry.append(swatch, KINDS[kind].words);
       return entry;
     });
-    const underlined = document.createElement("li");
-    underlined.textContent = "Underlined work is on the critical path.";
-    document.getElementById("legend").replaceChildren(...entries, underlined);
+    byId("legend").replaceChildren(...entries, element("li", "Underlined work is on the critical path."));
   }
 
   retheme() {
@@ -83,11 +106,11 @@ class Timeline {
     this.width = this.canvas.clientWidth;
     this.left = this.width < 600 ? 70 : 112;
     drawTimeline(this.canvas, this);
-    document.getElementById("visible").value = `${formatTime(this.to - this.from)} in view`;
+    byId("visible").value = `${formatTime(this.to - this.from)} in view`;
   }
 
   look(from, length) {
-    const [first, last] = this.all[0].window;
+    const [first, last] = this.window;
     const fitting = Math.min(Math.max(length, SHORTEST_VIEW_NS), last - first);
     this.from = Math.min(Math.max(from + (length - fitting) / 2, first), last - fitting);
     this.to = this.from + fitting;
@@ -107,7 +130,8 @@ class Timeline {
 
   reset() {
     this.select(null);
-    this.look(-1e18, 2e18);
+    [this.from, this.to] = this.window;
+    this.draw();
   }
 
   zoomTo(event) {
@@ -116,36 +140,32 @@ class Timeline {
     this.select(event);
   }
 
-  isMatch(scene, row, index) {
-    // "kernel" or "host" is no search for every piece of the critical path.
-    return this.query !== "" && !row.level && row.label !== "Critical path" && (scene.matching[row.name[index]] || scene.matching[row.full?.[index]]);
-  }
-
-  search(query) {
-    this.query = query.trim().toLowerCase();
-    for (const scene of this.scenes) scene.matching = scene.texts.map(text => text.toLowerCase().includes(this.query));
-    const inScenes = this.scenes.map(scene => this.query === "" ? [] : this.matchesIn(scene));
+  search() {
+    const typed = byId("search").value.trim().toLowerCase(), query = knownPart(this.scenes, typed);
+    for (const scene of this.scenes) scene.isMatch = query ? matcher(scene, query) : () => false;
+    this.layOut();
+    const inScenes = this.scenes.map(scene => query ? matchesIn(scene, this.lanes) : []), [first] = this.scenes;
+    const [here, below] = this.scenes.map((scene, place) => countWords(scene, inScenes[place]));
     this.matches = inScenes.flat();
     this.shownMatch = null;
-    const totals = inScenes.map(matches => `${matches.length} (${formatTime(coveredBy(matches))})`);
-    const found = this.matches.length ? `Matches: ${totals.join(", then ")}` : "No match";
-    document.getElementById("matches").value = this.query ? found : "";
-    this.draw();
-  }
-
-  // In the order of time, each with the part of it that lies in the step.
-  matchesIn(scene) {
-    return this.lanes.filter(lane => lane.scene === scene).flatMap(lane => lane.row.start.flatMap((start, index) => {
-      const end = start + lane.row.time[index], isInStep = start < scene.length && (end > 0 || start >= 0);
-      return isInStep && this.isMatch(scene, lane.row, index)
-        ? [{ lane, index, from: Math.max(start, 0), to: Math.min(end, scene.length) }] : [];
-    })).sort((a, b) => a.from - b.from);
+    this.elsewhere = query && !this.matches.length && stretchWithMatch(first);
+    const part = query === typed ? "" : ` for “${byId("search").value.trim().slice(0, query.length)}”`;
+    this.found = !query ? typed && "No match"
+      : here !== "0" || this.matches.length ? `Matches${part}: ${here} in ${nameOf(first)}${below ? `, and ${below} below it` : ""}`
+      : `No match${part} in ${nameOf(first)}. ` + (this.elsewhere ? `Enter goes to one in ${nameOf(this.elsewhere)}.` : "It is elsewhere in the trace.");
+    byId("matches").value = this.found;
+    this.select(null);
+    this.showLegend();
+    this.look(this.from, this.to - this.from);
   }
 
   goToMatch(direction) {
-    if (!this.matches.length) return;
-    this.shownMatch = ((this.shownMatch ?? (direction < 0 ? 0 : -1)) + direction) % this.matches.length;
-    this.zoomTo(this.matches.at(this.shownMatch));
+    if (this.elsewhere) this.showStretch(this.elsewhere);
+    const count = this.matches.length;
+    if (!count) return;
+    this.shownMatch = ((this.shownMatch ?? (direction < 0 ? 0 : -1)) + direction + count) % count;
+    byId("matches").value = `${this.found}. At ${this.shownMatch + 1} of ${count}.`;
+    this.zoomTo(this.matches[this.shownMatch]);
     this.details.scrollIntoView({ block: "nearest" });
   }
 
@@ -163,11 +183,14 @@ class Timeline {
     return event?.away <= this.timeAt(3) - this.timeAt(0) ? event : null;
   }
 
-  select(event) {
+  // Up and down keep to `place`, the time at which the reader is, however far off a lane's nearest event lies.
+  select(event, place = event && Math.max(event.lane.row.start[event.index], this.from)) {
     this.selected = event;
+    this.place = place;
     this.details.hidden = !event;
     if (!event) return;
     const { lane: { scene, row, top }, index } = event, text = column => scene.texts[row[column]?.[index]];
+    const owner = (words, by) => text(by) && `${words}: ${text(by)}` + (row[`${by}Percent`][index] < 100 ? ` (${row[`${by}Percent`][index]}% of the gap)` : "");
     const lines = [
       row.level ? `${row.level[index]}% of the warp slots` : text("name"),
       text("full") !== text("name") && text("full"),
@@ -175,10 +198,12 @@ class Timeline {
       text("detail"),
       text("call") && `Launched by ${text("call")}, ${formatTime(row.start[index] - row.launched[index])} earlier`,
       text("owner") && `Inside ${text("owner")}`,
+      owner("Line", "source"),
+      owner("Operator", "operator"),
+      owner("Range", "range"),
       row.critical?.[index] && "On the critical path",
     ];
-    this.details.replaceChildren(...lines.filter(Boolean).map(line =>
-      Object.assign(document.createElement("div"), { textContent: line })));
+    this.details.replaceChildren(...lines.filter(Boolean).map(line => element("div", line)));
     const { offsetWidth, offsetHeight } = this.details, x = Math.max(this.x(row.start[index]), this.left);
     this.details.style.left = `${Math.max(Math.min(x + 12, this.width - offsetWidth), 0)}px`;
     const fitsBelow = top + ROW + offsetHeight < this.height || top < offsetHeight;
@@ -188,46 +213,51 @@ class Timeline {
 
   walk(across, down) {
     if (!this.lanes.length) return;
-    let event = this.selected ?? this.nearest(this.lanes[0], Math.max(this.from, 0));
-    if (this.selected) {
-      const lane = this.lanes[this.lanes.indexOf(event.lane) + down] ?? event.lane;
-      const index = Math.min(Math.max(event.index + across, 0), lane.row.start.length - 1);
-      event = down ? this.nearest(lane, event.lane.row.start[event.index] + 1) : { lane, index };
-    }
-    const start = event.lane.row.start[event.index], length = this.to - this.from;
-    if (start > this.to || start + event.lane.row.time[event.index] < this.from) this.look(start - length / 2, length);
-    this.select(event);
+    const { selected } = this, length = this.to - this.from, place = this.place ?? Math.max(this.from, 0);
+    const lane = this.lanes[this.lanes.indexOf(selected?.lane) + down] ?? selected?.lane;
+    const event = !selected ? this.nearest(this.lanes[0], place + 1) : down ? this.nearest(lane, place + 1)
+      : { lane, index: Math.min(Math.max(selected.index + across, 0), lane.row.start.length - 1) };
+    const start = event.lane.row.start[event.index], end = start + event.lane.row.time[event.index];
+    const keepsPlace = down || !selected, aim = keepsPlace ? Math.min(Math.max(place, start), end) : start;
+    if (start > this.to || end < this.from || keepsPlace && (aim > this.to || aim < this.from)) this.look(aim - length / 2, length);
+    this.select(event, keepsPlace ? place : undefined);
     this.details.scrollIntoView({ block: "nearest" });
   }
 
   listen() {
     const { canvas } = this, on = (name, handler) => canvas.addEventListener(name, handler, { passive: false });
-    const leave = () => { this.select(null); this.draw(); };
-    let dragged = null;
+    const leave = () => { if (this.selected) { this.select(null); this.draw(); } };
     on("wheel", event => {
-      const [first, last] = this.all[0].window, isSideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
-      // With nothing left to zoom out of, the page scrolls.
-      if (!isSideways && event.deltaY > 0 && this.to - this.from >= last - first) return;
+      // A touchpad's pinch comes as the wheel with Ctrl, in small steps. The plain wheel is the page's.
+      const zooms = event.ctrlKey || event.metaKey, isSideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
+      if (!(zooms || isSideways || event.shiftKey)) return;
       event.preventDefault();
       this.select(null);
-      if (isSideways) this.pan(event.deltaX / this.width);
-      else this.zoom(2 ** (-Math.max(Math.min(event.deltaY, 200), -200) / 250), this.timeAt(event.offsetX));
+      if (zooms) this.zoom(2 ** Math.max(Math.min(-event.deltaY / 70, 0.6), -0.6), this.timeAt(event.offsetX));
+      else this.pan((isSideways ? event.deltaX : event.deltaY) / this.width);
     });
+    const pressed = new Map(); // The x of each finger, or of the mouse.
+    const grip = () => { const xs = [...pressed.values()]; return [(xs[0] + xs.at(-1)) / 2, Math.max(Math.abs(xs[0] - xs.at(-1)), 20)]; };
     on("pointerdown", event => {
-      dragged = event.clientX;
+      if (event.button) return;
+      pressed.set(event.pointerId, event.offsetX);
       canvas.setPointerCapture(event.pointerId);
+      leave();
       this.select(this.eventAt(event));
     });
-    on("lostpointercapture", () => { dragged = null; });
+    for (const name of ["pointerup", "pointercancel"]) on(name, event => pressed.delete(event.pointerId));
+    on("pointercancel", leave);
     on("pointermove", event => {
-      const under = dragged === null ? this.eventAt(event) : null;
-      if (under) this.select(under);
-      else leave();
-      if (dragged === null) return;
-      this.pan((dragged - event.clientX) / (this.width - this.left));
-      dragged = event.clientX;
+      if (!pressed.has(event.pointerId)) return this.eventAt(event) ? this.select(this.eventAt(event)) : leave();
+      if (this.selected && Math.abs(event.offsetX - pressed.get(event.pointerId)) < TAP_PX) return;
+      // What lay between the fingers stays between them.
+      const [middle, spread] = grip(), held = this.timeAt(middle);
+      pressed.set(event.pointerId, event.offsetX);
+      const [newMiddle, newSpread] = grip(), length = (this.to - this.from) * spread / newSpread;
+      this.select(null);
+      this.look(held - length * (newMiddle - this.left) / (this.width - this.left), length);
     });
-    on("mouseleave", leave);
+    on("pointerleave", event => event.pointerType === "mouse" && leave());
     on("blur", leave);
     on("dblclick", event => this.eventAt(event) ? this.zoomTo(this.eventAt(event)) : this.reset());
     on("keydown", event => {
@@ -242,8 +272,8 @@ class Timeline {
       if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();
       action();
-      this.select(this.selected);
+      this.select(this.selected, this.place);
     });
-    window.addEventListener("resize", leave);
+    window.addEventListener("resize", () => canvas.clientWidth !== this.width && this.search());
   }
 }
