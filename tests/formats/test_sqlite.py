@@ -7,6 +7,7 @@ import pytest
 from overlace import progress
 from overlace.errors import OverlaceError
 from overlace.formats import sqlite
+from overlace.formats.base import Source
 from overlace.formats.detect import read_trace
 from tests.formats.sqlite_files import nsys_export, nsys_work
 
@@ -86,3 +87,30 @@ def test_progress_rises_batch_by_batch(tmp_path, monkeypatch):
 
     assert trace.activities["start_ns"].to_list() == list(range(10, 100, 10))
     assert reports == [("Reading t.sqlite", share) for share in (0.1, 0.4, 0.7, 1.0)]
+
+
+@pytest.mark.parametrize(
+    "definition",
+    [
+        "CREATE TABLE t (k INTEGER PRIMARY KEY, n, s)",
+        "CREATE TABLE t (k PRIMARY KEY, n, s) WITHOUT ROWID",
+        "CREATE TABLE t (k, n, s, rowid DEFAULT 5)",
+    ],
+)
+def test_a_table_of_many_batches_keeps_every_cell(tmp_path, monkeypatch, definition):
+    monkeypatch.setattr(sqlite, "BATCH_ROWS", 2)
+    cells = [(None, None), (None, ""), (-(2**63), "a,b"), (2**63 - 1, "-"), ("7 ns", 3), (2.9, "é")]
+    keys = [-(2**63), -1, 0, 4, 2**40, 2**63 - 1]
+    with closing(sqlite3.connect(tmp_path / "t")) as connection, connection:
+        connection.execute(definition)
+        rows = [(key, *row) for key, row in zip(keys, cells, strict=True)]
+        connection.executemany("INSERT INTO t (k, n, s) VALUES (?, ?, ?)", rows)
+
+    with sqlite.open_database(Source(tmp_path / "t")) as database:
+        table = database.read("t", {"n": "n", "k": "k"}, {"s": "s"})
+        only_nulls_first = database.read("t", {"n": "n"})
+
+    assert table["k"].to_list() == keys
+    assert table["n"].to_list() == [None, None, -(2**63), 2**63 - 1, 7, 2]
+    assert table["s"].to_list() == [None, "", "a,b", "-", "3", "é"]
+    assert only_nulls_first["n"].equals(table["n"])

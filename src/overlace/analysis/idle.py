@@ -154,7 +154,7 @@ def _host_causes(
 def idle_in_ns(period: Period, gaps: Gaps) -> Ints:
     """How much of each gap lies in the period."""
     idle_ns = filled(len(gaps), 0)
-    for gpu in np.flatnonzero(np.bincount(gaps.gpu)):
+    for gpu in np.flatnonzero(np.bincount(gaps.gpu)).tolist():
         if period.counts_idle[gpu]:
             rows, (windows, _) = gaps.gpu == gpu, period.gpu_windows(gpu)
             idle_ns[rows] = windows.overlap(gaps.start_ns[rows], gaps.end_ns[rows])

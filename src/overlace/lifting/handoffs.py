@@ -65,7 +65,8 @@ def _marks(
     tables = (calls, *range_tables)
     thread = np.concatenate([np.tile(lane, 2) for lane in lanes])
     time_ns = np.concatenate([ints(t[edge]) for t in tables for edge in ("start_ns", "end_ns")])
-    return thread[thread != NONE], time_ns[thread != NONE]
+    is_known = thread != NONE
+    return (thread, time_ns) if is_known.all() else (thread[is_known], time_ns[is_known])
 
 
 def _handoffs(
@@ -75,7 +76,8 @@ def _handoffs(
     call_thread, start_ns, end_ns = (ints(calls[c]) for c in ("lane", "start_ns", "end_ns"))
     width = int(mark_ns.max()) + 2
     keys = np.sort(mark_thread * width + mark_ns + 1)
-    mark_thread, mark_ns = keys // width, keys % width - 1
+    mark_thread = keys // width
+    mark_ns = keys - mark_thread * width - 1
     call_search = SortedGroups(call_thread, start_ns)
 
     is_silence = ~starts_group(mark_thread) & (mark_ns - np.roll(mark_ns, 1) > _SILENCE_NS)

@@ -12,8 +12,9 @@ from overlace.trace.arrays import (
     filled,
     previous_in_group,
     running_max,
-    sum_by,
 )
+
+_RANGES_PER_MOMENT = 8
 
 
 class Nesting:
@@ -57,12 +58,15 @@ def enclosing(
     rows = np.flatnonzero(among)
     if not (len(rows) and len(thread)):
         return filled(len(thread))
-    range_thread, start, end = (column[rows] for column in ranges)
-    nesting = Nesting(range_thread, start, end)
-    inner = nesting.innermost(thread, time)
+    range_thread, start, end = ranges
     process = np.unique(thread_process, return_inverse=True)[1]
-    range_counts = sum_by(range_thread, np.ones_like(range_thread), len(process))
+    range_counts = np.bincount(range_thread[rows], minlength=len(process))
     main_thread = argmax_by(process, range_counts, len(process))[process]
+    if _RANGES_PER_MOMENT * len(time) < len(rows):  # Most ranges hold none of them.
+        moments = np.sort(time)
+        rows = rows[np.searchsorted(moments, start[rows]) < np.searchsorted(moments, end[rows])]
+    nesting = Nesting(range_thread[rows], start[rows], end[rows])
+    inner = nesting.innermost(thread, time)
     outside = inner == NONE
     inner[outside] = nesting.innermost(at(main_thread, thread[outside]), time[outside])
     return at(rows, inner)

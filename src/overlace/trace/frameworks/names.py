@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 PROFILER_STEP = "ProfilerStep"
 _MODULE = "nn.Module: "
@@ -35,6 +35,7 @@ _OUTLINED = (
 )
 
 
+@lru_cache(maxsize=1024)  # Several functions ask for the same name.
 def _top_level(text: str) -> tuple[str, list[str]] | None:
     """Empty the outermost brackets. Also return the template arguments; None if unbalanced."""
     outline, arguments, depth, opened_at, in_template = "", [], 0, 0, False

@@ -6,7 +6,19 @@ import numpy as np
 import polars as pl
 
 from overlace.notes import Note
-from overlace.trace.arrays import LONG_AGO, NEVER, NONE, Ints, at, gathered, ints, max_by, nearest
+from overlace.trace.arrays import (
+    LONG_AGO,
+    NEVER,
+    NONE,
+    Ints,
+    at,
+    gathered,
+    ints,
+    max_by,
+    min_by,
+    nearest,
+    rows_in,
+)
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.launches import STREAM, THREAD, Linked
 from overlace.units import US, counted
@@ -58,15 +70,12 @@ def with_implied_calls(linked: Linked) -> Linked:
     implied_row = max_by(ints(calls["activity"]), row, activities.height, NONE)
     rows = np.where(implied_row == NONE, at(new_row, linked.launch), implied_row)
     # The nodes of a graph share their launch.
-    shared = activities.with_columns(row=rows).select(
-        pl.when(pl.col("correlation").is_not_null())
-        .then(pl.col("row").min().over("process", "correlation"))
-        .otherwise("row")
-    )
+    launch = rows_in(activities.select("process", "correlation"), activities)
+    rows = np.where(launch == NONE, rows, min_by(launch, rows, len(rows))[launch])
     calls = calls.select(trace.calls.columns).cast(trace.calls.schema)
     return Linked(
         trace=replace(trace, calls=calls, ranges=trace.ranges.filter(is_linked), notes=notes),
-        launch=ints(shared.to_series()),
+        launch=rows,
     )
 
 
