@@ -18,16 +18,18 @@ Records = Any
 Record = Any
 
 
-def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
-    fields = [(name, np.int64) for name in integers.split()]
-    return np.dtype(fields + [(name, np.float64) for name in floats.split()])
+def _record(integers: str, floats: str = "", rows: str = "", codes: str = "") -> np.dtype[np.void]:
+    """Row numbers and small codes are narrow in the records of which there can be millions."""
+    groups = (integers, np.int64), (floats, np.float64), (rows, np.int32), (codes, np.int8)
+    return np.dtype([(name, kind) for names, kind in groups for name in names.split()], align=True)
 
 
 # Its unmet dependencies are the edges from `edge` up to `edge_end`. `waiter` is the first actor
 # that is parked until it ends. From `ready_ns` on, it waits only for room on the device.
 OP = _record(
-    "stream engine graph call order is_removed launch_latency_ns delay_ns alone_ns edge edge_end "
-    "cross_stream_ns uses needs_no_room match_id ready_ns start_ns end_ns waiter"
+    "graph launch_latency_ns delay_ns alone_ns cross_stream_ns ready_ns start_ns end_ns",
+    rows="stream call order edge edge_end match_id waiter",
+    codes="engine is_removed uses needs_no_room",
 )
 
 # For each operation that uses SMs. A block takes `block_ns` on an empty SM, and adds `load` to it.
@@ -38,8 +40,8 @@ SHAPE = _record(
 # Before it submits its work, a call passes the waits from `wait` up to `own_wait`. Those up to
 # `wait_end` come afterwards. The launch queue has room for the work once `queue_op` has ended.
 CALL = _record(
-    "think_ns before_submit_ns after_submit_ns wait own_wait wait_end queue_op after arrives_at awaits "
-    "start_ns submit_ns end_ns waiter"
+    "think_ns before_submit_ns after_submit_ns start_ns submit_ns end_ns",
+    rows="wait own_wait wait_end queue_op after arrives_at awaits waiter",
 )
 
 # A host thread or a stream. Each goes through its rows in order, and parks where it must wait.
