@@ -23,8 +23,8 @@ Packed = NDArray[np.void]
 
 
 def pack(program: Program) -> layout.World:
-    ops, edges = _ops(program)
     calls, waits = _calls(program)
+    ops, edges = _ops(program)
     shapes = _shapes(program, ops)
     slots, contexts, gpus, free = _devices(program)
     sm_count, most_streams = free.shape[2], int(np.bincount(slots["gpu"]).max())
@@ -87,7 +87,7 @@ def _records(dtype: np.dtype[np.void], count: int, **columns: object) -> Packed:
 def _ops(program: Program) -> tuple[Packed, Ints]:
     ops, edges = program.ops, program.edges
     edge, edge_end = _bounds(edges.after, len(ops))
-    engines = np.full(len(Kind), layout.NOTHING)
+    engines = np.full(len(Kind), layout.NOTHING, np.int8)
     engines[[Kind.H2D, Kind.D2H]] = layout.UPLOAD_ENGINE, layout.DOWNLOAD_ENGINE
     packed = _records(
         layout.OP,
@@ -103,14 +103,17 @@ def _ops(program: Program) -> tuple[Packed, Ints]:
         alone_ns=ops.alone_ns,
         edge=edge,
         edge_end=edge_end,
-        cross_stream_ns=np.where(ops.is_join, 0, program.latencies.cross_stream_ns),
-        uses=np.where(ops.is_removed, layout.NOTHING, engines[ops.kind]),
+        cross_stream_ns=program.latencies.cross_stream_ns,
+        uses=engines[ops.kind],
         needs_no_room=ops.needs_no_room,
-        match_id=np.where(ops.is_removed, NONE, ops.match_id),
+        match_id=ops.match_id,
         start_ns=layout.UNKNOWN,
         end_ns=layout.UNKNOWN,
         waiter=NONE,
     )
+    removed = np.flatnonzero(ops.is_removed)
+    packed["uses"][removed], packed["match_id"][removed] = layout.NOTHING, NONE
+    packed["cross_stream_ns"][ops.is_join] = 0
     return packed, edges.before[np.argsort(edges.after, kind="stable")]
 
 

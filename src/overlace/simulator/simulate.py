@@ -32,14 +32,18 @@ def simulate(program: Program) -> Timeline:
     if broken := int(world.states["broken_waits"][0]):
         note = Note("cycle", "Ignored {waits} that formed a cycle.", waits=counted(broken, "wait"))
         program = replace(program, notes=(*program.notes, note))
+    ready_ns, start_ns = world.ops["ready_ns"].copy(), world.ops["start_ns"].copy()
+    end_ns = world.ops["end_ns"].copy()
+    calls = world.calls
+    del world  # Memory peaks here, so free the operations' records before copying more.
     return Timeline(
         program=program,
-        op_ready_ns=world.ops["ready_ns"].copy(),
-        op_start_ns=world.ops["start_ns"].copy(),
-        op_end_ns=world.ops["end_ns"].copy(),
-        call_start_ns=world.calls["start_ns"].copy(),
-        call_submit_ns=world.calls["submit_ns"].copy(),
-        call_end_ns=world.calls["end_ns"].copy(),
+        op_ready_ns=ready_ns,
+        op_start_ns=start_ns,
+        op_end_ns=end_ns,
+        call_start_ns=calls["start_ns"].copy(),
+        call_submit_ns=calls["submit_ns"].copy(),
+        call_end_ns=calls["end_ns"].copy(),
     )
 
 
