@@ -67,7 +67,7 @@ def _object_file(module: Any) -> bytes:
         if not symbol.is_declaration and symbol.name != ENTRY:
             symbol.linkage = "internal"
     machine = target_machine()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
     passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)
 
