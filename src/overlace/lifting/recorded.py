@@ -159,10 +159,11 @@ def gather(linked: Linked, steps: FoundSteps) -> Recorded:
 def distinct_rows(frame: pl.DataFrame) -> tuple[Ints, Ints]:
     """Return each row's number among the distinct ones, and the first row of each."""
     # Grouping by the columns themselves would copy all their text.
-    hashes = frame.hash_rows().to_frame("hash").with_row_index()
-    first = ints(hashes.select(pl.first("index").over("hash"))["index"])
-    is_first = first == np.arange(len(first))
-    return (np.cumsum(is_first) - 1)[first], np.flatnonzero(is_first)
+    hashes = frame.hash_rows()
+    first = ints(hashes.arg_unique())
+    known = hashes.to_numpy()[first]
+    by_hash = np.argsort(known)
+    return by_hash[np.searchsorted(known[by_hash], hashes.to_numpy())], first
 
 
 def _awaited(dependencies: pl.DataFrame, op_table: pl.DataFrame) -> pl.DataFrame:
