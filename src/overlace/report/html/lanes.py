@@ -60,7 +60,7 @@ def lanes_of(focus: Focus, texts: Texts, has_steps: bool) -> tuple[list[Lane], l
     work = _operations(timeline, ops, texts).with_columns(critical=path.ops[ops] if path else False)
     folded = list[str]()
     lanes = _host_lanes(study, focus, texts, folded)
-    streams = _busiest(work, _MOST_STREAMS, "stream", folded)
+    streams = _busiest(work, focus, _MOST_STREAMS, "stream", folded)
     lanes.append(Lane("Other streams", _outside(work, streams)))
     for gpu in np.unique(program.streams.gpu[streams]).tolist():
         prefix = f"GPU {program.gpus[gpu].index} " if len(gpus) > 1 else ""
@@ -183,11 +183,16 @@ def _with_wrappers_folded(frames: pl.DataFrame) -> pl.DataFrame:
     return frames.with_columns(folded=is_wrapper)
 
 
-def _busiest(events: pl.DataFrame, most: int, noun: str, folded: list[str]) -> list[int]:
+def _busiest(
+    events: pl.DataFrame, focus: Focus, most: int, noun: str, folded: list[str]
+) -> list[int]:
+    """Those of the typical step come first."""
+    time, typical = pl.col("time"), focus.held[0]
+    is_typical = (pl.col("start") <= typical.end_ns) & (pl.col("start") + time >= typical.start_ns)
     lanes = (
         events.group_by("lane")
-        .agg(pl.col("time").sum())
-        .sort("time", "lane", descending=[True, False])
+        .agg(time.sum(), typical=time.filter(is_typical).sum())
+        .sort("typical", "time", "lane", descending=[True, True, False])
     )
     if lanes.height > most:
         folded.append(counted(lanes.height - most, f"less busy {noun}"))
@@ -239,9 +244,11 @@ def _shape(blocks: int, threads: int, size_bytes: int) -> str:
 def _host_lanes(study: Study, focus: Focus, texts: Texts, folded: list[str]) -> list[Lane]:
     ranges, calls = _ranges(study, focus, texts), _calls(focus, texts)
     every = pl.concat([ranges, calls], how="diagonal_relaxed")
-    lanes, threads = [], _busiest(every, _MOST_THREADS, "thread", folded)
-    for number, thread in enumerate(threads, 1):
-        label = "Host" if len(threads) == 1 else f"Host thread {number}"
+    lanes, threads = [], _busiest(every, focus, _MOST_THREADS, "thread", folded)
+    # A thread has one number in all timelines.
+    numbers = np.cumsum(study.program.threads.rank == focus.rank)
+    for thread in threads:
+        label = "Host" if len(threads) == 1 else f"Host thread {numbers[thread]}"
         frames = ranges.filter(lane=thread, is_frame=True)
         drawn = _with_wrappers_folded(frames.filter(folded=False))
         lanes += [

@@ -93,7 +93,7 @@ function drawRow(pen, view, { scene, row, top }) {
   const sliver = { x: -1, covered: 0, index: 0 };
   const drawEvent = (index, left, width, strength) => {
     const height = row.level ? Math.max((ROW - 2) * row.level[index] / 100, 1) : ROW - 2;
-    pen.globalAlpha = strength * (view.matches.length && !isMatch(index) ? 0.18 : 1);
+    pen.globalAlpha = strength * (view.matches.length && !isMatch(index) ? 0.28 : 1);
     pen.fillStyle = view.theme.paints[kindOf(row, index)].fill;
     pen.fillRect(left, top + ROW - 1 - height, width, height);
     pen.fillStyle = view.theme.text;
@@ -122,7 +122,7 @@ function drawRow(pen, view, { scene, row, top }) {
 
 // A gap's colour tells its cause, so it bears the name of its owner. A frame loses its folders.
 function captionOf(scene, row, index) {
-  const column = ["source", "operator", "range"].find(by => row[`${by}Percent`]?.[index] >= 50) ?? "name";
+  const column = ["operator", "source", "range"].find(by => row[`${by}Percent`]?.[index] >= 50) ?? "name";
   return scene.texts[row[column][index]].replace(/^\S*\/(?=\S+\.py\()/, "");
 }
 

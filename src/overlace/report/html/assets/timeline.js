@@ -11,7 +11,7 @@ function headingOf(scene, first) {
   heading.prepend(element("b", scene.label));
   if (scene.stated && scene.isTypical) heading.append(element("span", `(the figures above have ${formatTime(scene.stated)}) `, "muted"));
   if (scene !== first && gained) {
-    const than = first.baseline ? ` than the baseline of ${formatTime(first.baseline)}` : first.isTypical ? "" : ` than ${nameOf(first.whole)}`;
+    const than = first.baseline ? ` than the baseline of ${formatTime(first.baseline)}` : first.isTypical ? "" : " than the typical step";
     heading.append("· ", element("b", `${formatTime(Math.abs(gained))} ${gained > 0 ? "shorter" : "longer"}`), `${than} `);
   }
   return heading;
