@@ -224,6 +224,7 @@ def test_the_names_in_the_tables_can_be_found(opened):
     assert set(unknown) <= {"(none)"}
     assert search(page, names[0]).startswith("Matches: ")
     assert search(page, "addmm 640 888x2880").startswith("Matches for “addmm”: 108 ")
+    assert search(page, "all_reduce on the device").startswith("Matches: 73 ")
     assert search(page, "zebra crossing") == "No match"
 
 

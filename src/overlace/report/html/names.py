@@ -44,6 +44,10 @@ class Texts:
             # A table tags the label if another function had it first.
             tagged = distinct_labels(["", name], [label, label])[1]
             add(name, (abbreviated_kernel(label), tagged, kernel_label(name), kernel_line(name)))
+        ops = program.ops
+        pairs = np.stack([ops.name[ops.is_collective], ops.collective[ops.is_collective]], 1)
+        for op, collective in np.unique(pairs, axis=0).tolist():
+            add(program.op_names[op], [f"{program.collectives.kind[collective]} on the device"])
         for name, family in zip(program.range_names, program.range_families, strict=True):
             add(name, (family, module_family(name)))
         return found
