@@ -223,3 +223,8 @@ def test_nesting_up_to_the_limit_is_read(read):
     levels = limits.NESTING_LEVELS
 
     assert len(rows(read(CLEAN.replace(b"3.25", b"[" * levels + b"]" * levels)))) == 6
+
+
+@pytest.mark.parametrize("base", [b"1000000007.0", b"1.000000007e9", b'"1000000007"'])
+def test_the_base_time_counts_however_it_is_spelt(read, base):
+    assert rows(read(CLEAN.replace(b"1000000007", base))) == [row(index) for index in range(6)]

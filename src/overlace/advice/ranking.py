@@ -138,10 +138,11 @@ def _advice(
     baselines, helped = _kinds_by_gain(forecaster.unprofiled, unprofiled)
     explanations = [_explained(change, baselines) for change in plan]
     places = dict.fromkeys(filter(None, (place_of(forecaster.program, e) for e in explanations)))
-    titles = [e.title for e in explanations]
+    *titles, last = [e.title[0].lower() + e.title[1:] for e in explanations]
+    title = ", ".join([*titles, f"and {last}"]) if titles else last
     advice = Advice(
         change=spelt(plan),
-        title=", and ".join([titles[0], *(t[0].lower() + t[1:] for t in titles[1:])]),
+        title=explanations[0].title[0] + title[1:],
         **figures,
         why=helped + " ".join(e.why for e in explanations),
         how=" ".join(e.how for e in explanations),

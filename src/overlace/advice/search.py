@@ -152,7 +152,9 @@ def _best_combination(forecaster: Forecaster, found: Findings) -> list[Change]:
         additions = [[change] for change in by_gain[1:]]
     else:
         additions = [[a, b] for a, b in combinations(_in_turn(by_gain), 2) if a.enables_others]
-    for addition in additions:
+    # A change may pay only once a later one has moved the bottleneck. Outcomes are remembered, so
+    # the second round costs nothing where the plan has not grown since.
+    for addition in additions * 2:
         trial = _in_turn([*plan, *addition])
         if not are_compatible(trial):
             continue

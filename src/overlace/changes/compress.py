@@ -61,7 +61,7 @@ class Compress(Change):
         time_ns = (timeline.op_end_ns - timeline.op_start_ns)[ops].sum() / program.repetitions
         return Explanation(
             title="Reduce gradients in 16 bits",
-            why=f"Their all-reduces take {format_ns(time_ns)}{program.scope.per}, in fp32.",
+            why=f"Reducing gradients takes {format_ns(time_ns)}{program.scope.per}, in fp32.",
             how=remedy(
                 program.dialect,
                 "Cast the gradients to bf16 for the all-reduce, and back.",

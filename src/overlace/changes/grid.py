@@ -85,8 +85,8 @@ class Grid(PatternCountChange):
         return Explanation(
             title=f"Spread {label} over the whole GPU",
             why=(
-                f"It works for {format_ns(time_ns.sum() / program.repetitions)}{program.scope.per} "
-                f"on {shape}, and the GPU has {sm_counts(program)[op]} SMs."
+                f"The kernel works for {format_ns(time_ns.sum() / program.repetitions)}"
+                f"{program.scope.per} on {shape}, and the GPU has {sm_counts(program)[op]} SMs."
             ),
             how=_how(program, shape_in_words(self.count, threads)),
             ops=rows,

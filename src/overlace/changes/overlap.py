@@ -230,8 +230,8 @@ class Overlap(PatternChange):
         is_all = idle.total > _NEARLY_ALL * inside.total
         idle_time = "nearly all" if is_all else format_ns(idle.total / count)
         why = (
-            f"It takes the host {format_ns(inside.total / count)}{program.scope.per}, and the "
-            f"GPU is idle for {idle_time} of that."
+            f"{name} takes the host {format_ns(inside.total / count)}{program.scope.per}, "
+            f"and the GPU is idle for {idle_time} of that."
         )
         return Explanation(title=title, why=why, how=how, ranges=rows)
 

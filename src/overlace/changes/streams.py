@@ -124,7 +124,7 @@ class Streams(CountChange):
             return self._explain_known(program, stream)
         return Explanation(
             title=f"Spread independent work over {self.count} {stream}s",
-            why="It now runs serially, which leaves copy engines or SMs idle.",
+            why="The work now runs serially, which leaves copy engines or SMs idle.",
             how=remedy(
                 program.dialect,
                 f"Launch on the {stream}s in turn, with an event for each dependency.",

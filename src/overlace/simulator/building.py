@@ -14,7 +14,7 @@ from numba.core.typing.templates import AttributeTemplate
 
 from overlace.simulator import core
 from overlace.simulator.layout import ARRAYS
-from overlace.simulator.machine_code import ENTRY, target_machine
+from overlace.simulator.machine_code import ENTRY, NO_SHORTCUTS, target_machine
 
 _TYPES = {
     name: numba.types.Array(numba.from_dtype(dtype), dimensions, "C")
@@ -46,17 +46,21 @@ def _load_array(context: Any, builder: Any, _: Any, world: Any, name: str) -> An
     return array
 
 
-def _linked_core() -> Any:
-    # numba would optimise each function, and generate its code, again for each of its callers.
+def _take_shortcuts() -> None:
+    """numba would optimise each function, and generate its code, again for each of its callers."""
     for step in ("_optimize_functions", "_optimize_final_module", "_finalize_specific"):
         setattr(codegen.JITCodeLibrary, step, lambda *_: None)
-    codegen.JITCodeLibrary.get_pointer_to_function = lambda *_: 1  # Nothing is called here.
+    # Nothing is called here, so any address will do.
+    codegen.JITCodeLibrary.get_pointer_to_function = lambda code, _: code._ensure_finalized() or 1
     codegen.JITCPUCodegen.set_env = lambda *_: None
+    sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # numba would look for BLAS.
+
+
+def _linked_core() -> Any:
     run: Any = core.run
     with global_compiler_lock:
         run.compile((_WorldPointer("World"),))
         (result,) = run.overloads.values()
-        result.library.finalize()
     module = llvm.parse_assembly(result.library.get_llvm_str())
     module.get_function(result.fndesc.mangled_name).name = ENTRY
     return module
@@ -74,6 +78,7 @@ def _object_file(module: Any) -> bytes:
 
 if __name__ == "__main__":
     gc.disable()
-    sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # numba would look for BLAS.
+    if NO_SHORTCUTS not in sys.argv:
+        _take_shortcuts()
     sys.stdout.write(f"\n{_object_file(_linked_core()).hex()}\n")
     gc.freeze()  # Spares the collection at exit.

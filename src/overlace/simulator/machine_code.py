@@ -24,6 +24,7 @@ from overlace.files import cache_folder, replacing
 from overlace.simulator.layout import ARRAYS, World
 
 ENTRY = "overlace_simulate"
+NO_SHORTCUTS = "--no-shortcuts"
 # numba's convention: places for the result and an exception come before the arguments.
 _Entry = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _FOLDER = Path(__file__).parent
@@ -110,6 +111,8 @@ def _build() -> bytes:
     environment["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
     command = [sys.executable, "-P", "-m", "overlace.simulator.building"]
     built = subprocess.run(command, env=environment, capture_output=True)
+    if built.returncode:  # The shortcuts use numba's internals, which a later release may change.
+        built = subprocess.run([*command, NO_SHORTCUTS], env=environment, capture_output=True)
     if built.returncode:
         cause = built.stderr.decode(errors="replace").strip() or f"status {built.returncode}"
         raise OverlaceError(f"Cannot compile the simulator: {cause}")

@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import replace
-from typing import Annotated, Any
+from decimal import Decimal
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -24,7 +25,6 @@ _LOOKS_LIKE_A_TRACE = re.compile(
     r'\s*(\{.*"(traceEvents|schemaVersion)"\s*:|\[\s*\{.*"ph"\s*:)', re.DOTALL
 )
 _OPERATOR_NAME = r"::|Backward\d*$"
-_Time = Annotated[int, msgspec.Meta(ge=0, le=MOST_TIME_NS)]
 
 
 def recognises(source: Source) -> bool:
@@ -54,7 +54,7 @@ def read(source: Source) -> Trace:
             f"{source.path} says that it is rank {rank:,} of {job.world_size or 'a job'}, and the "
             f'limit is {MOST_RANKS:,} ranks. Correct its "distributedInfo".'
         )
-    base_ns = _header_value(stream.header, "baseTimeNanoseconds", _Time) or 0
+    base_ns = _base_ns(stream.header)
     start = pl.col("start_ns")
     # Once the base is added, the 0 that marks an unmeasured time could not be recognised.
     if base_ns and is_zero_untimed(parts.values()):
@@ -125,6 +125,12 @@ def _header_value(header: dict[str, msgspec.Raw], key: str, expected: Any) -> An
         return msgspec.json.decode(header[key], type=expected, strict=False)
     except (KeyError, msgspec.DecodeError):
         return None
+
+
+def _base_ns(header: dict[str, msgspec.Raw]) -> int:
+    """A tool that saved the file again may have written it as 1.7e18."""
+    base_ns = _header_value(header, "baseTimeNanoseconds", Decimal)
+    return int(base_ns) if base_ns and base_ns.is_finite() and 0 <= base_ns <= MOST_TIME_NS else 0
 
 
 class _Distributed(msgspec.Struct):

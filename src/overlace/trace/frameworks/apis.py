@@ -19,10 +19,6 @@ class Api:
     device_sync: str = "cudaDeviceSynchronize"
     pytorch_graph: str | None = None  # None: PyTorch does not run on it.
 
-    @property
-    def runs_pytorch(self) -> bool:
-        return self.pytorch_graph is not None
-
 
 _TORCH_GRAPH = 'torch.cuda.graph or torch.compile(mode="reduce-overhead")'
 
