@@ -1,5 +1,6 @@
 """Where files are written, and how a failed run leaves the old ones whole."""
 
+import hashlib
 import os
 import secrets
 import tempfile
@@ -9,6 +10,8 @@ from functools import cache
 from pathlib import Path
 
 from overlace.errors import OverlaceError
+
+_MARK = "user.overlace.sha256"
 
 
 def cache_folder() -> Path:
@@ -59,3 +62,21 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def mark(path: Path) -> None:
+    """Claim a file whose content cannot say who wrote it, where its file system allows."""
+    with suppress(OSError, AttributeError):  # Only Linux has this call.
+        os.setxattr(path, _MARK, _digest(path))
+
+
+def is_marked(path: Path) -> bool:
+    """Whether `mark` claimed the file, and nobody has changed it since."""
+    with suppress(OSError, AttributeError):
+        return os.getxattr(path, _MARK) == _digest(path)
+    return False
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

@@ -54,6 +54,7 @@ USERS_FILES = {
     "main.cu": '#include "plan.cu"  // A plan written by overlace\n',
     "edges.txt": "0 1\n1 2\n",
     "vector.txt": "1.0\n2.0\n",
+    "labels.txt": "3\n0.5\n",
     "table.parquet": "PAR1 no footer PAR1",
 }
 
@@ -94,6 +95,14 @@ def test_an_output_gives_way_to_its_own_kind_alone(kind, earlier):
     for other in KINDS.keys() - {kind}:
         with pytest.raises(OverlaceError, match="Cannot write"):
             check_replaceable(earlier / kind, other)
+
+
+def test_values_that_were_edited_are_the_users(tmp_path):
+    WRITERS["values"](WORK, tmp_path / "values")
+    (tmp_path / "values").write_text("1\n2\n")
+
+    with pytest.raises(OverlaceError, match="would be overwritten"):
+        WRITERS["values"](WORK, tmp_path / "values")
 
 
 def test_a_device_node_is_refused():

@@ -13,7 +13,7 @@ import numpy as np
 from overlace.backends.base import UnavailableError
 from overlace.backends.executors import Executor, open_executor, why_no_children
 from overlace.errors import OverlaceError
-from overlace.files import replacing
+from overlace.files import mark, replacing
 from overlace.formats.graphs.reader import read_vector
 from overlace.irregular.choosing import AS_SPMV, ONCE, Body, Option, Passes, rank
 from overlace.irregular.compile_errors import check_compiles
@@ -250,6 +250,7 @@ def _write_values(values: Any, path: Path) -> None:
             rows = numbers if part.ndim == 1 else (" ".join(map(str, row)) for row in numbers)
             lines = "".join(f"{row}\n" for row in rows).replace(".0 ", " ")
             file.write(lines.replace(".0\n", "\n").replace("(", "").replace(")", ""))
+    mark(path)
 
 
 def _size_ranges(
