@@ -69,7 +69,11 @@ def test_a_workload_waits_for_a_steps_pageable_copies_only_once(tmp_path):
     result = overlace.schedule(trace, method="symbiotic")
 
     recorded_ns = overlace.schedule(trace).recorded_ns
-    assert result.given_ns + result.outside_ns == pytest.approx(recorded_ns, rel=0.01)
+    assert result.given_ns == pytest.approx(recorded_ns, rel=0.01)
+    assert result.lower_bound_ns <= result.predicted_ns
+    assert result.low_ns <= result.predicted_ns <= result.high_ns
+    with pytest.raises(overlace.OverlaceError, match="cannot be met"):
+        overlace.schedule(trace, method="symbiotic", deadline=recorded_ns - result.outside_ns // 2)
 
 
 def test_a_snippet_forks_after_the_last_need_and_joins_before_the_first_use(tmp_path):

@@ -10,7 +10,6 @@ import numpy as np
 from overlace import progress
 from overlace.errors import OverlaceError
 from overlace.scheduling import orders
-from overlace.scheduling.goal import Figures
 from overlace.scheduling.problem import Candidates, Problem
 from overlace.scheduling.scoring import Scorer
 from overlace.scheduling.search import SearchResult, search
@@ -52,6 +51,7 @@ class Solver:
     method: Method
     power_cap_w: float | None
     seed: int
+    outside_ns: int = 0  # The part of a recorded step that its workload cannot state.
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -79,9 +79,9 @@ class Solver:
             progress.report("Simulating launch orders", (first + len(part)) / len(surveyed))
         return Survey(orders=surveyed, costs=np.concatenate(costs), is_complete=self._surveys_all)
 
-    def percentile(self, candidate: Candidates | None, figures: Figures) -> float:
+    def percentile(self, candidate: Candidates | None, span_ns: int) -> float:
         """The percentage of surveyed orders that are no better. The given plan's cost is its span."""
-        cost = figures.predicted_ns if candidate is None else self.scorer.costs(candidate)[0]
+        cost = span_ns if candidate is None else self.scorer.costs(candidate)[0]
         return round(100 * float((self.survey.costs >= cost).mean()), 2)
 
     def solve(self, budget: int, known: Candidates | None = None) -> SearchResult:

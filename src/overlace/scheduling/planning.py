@@ -49,7 +49,8 @@ def best_plan(
     if method == "exhaustive":
         refuse_too_many_orders(problem)
     budget = budget or usual_budget(len(problem))
-    solver = Solver(problem, method, goal.power_cap_w, seed)
+    outside_ns = work.step.timed(work.step.program).outside_ns if work.step else 0
+    solver = Solver(problem, method, goal.power_cap_w, seed, outside_ns)
     given, serial = _option(solver, None), _option(solver, problem.serial())
     runs = [solver.solve(-(-budget // 2) if goal.chooses_clocks else budget)]
     options = [_option(solver, runs[0].best)]
@@ -71,6 +72,7 @@ def best_plan(
             options.append(_option(leader.solver, runs[-1].best))
     chosen = _best(options, goal)
     bound_ns, bound_by = min(_lower_bound(problem), _lower_bound(chosen.solver.problem))
+    bound_ns += outside_ns
     other = ", or try --method search" if method == "symbiotic" else ""
     check_limits(chosen.figures, clocks_of(chosen.solver.problem), goal, bound_ns, other)
     return Planned(
@@ -87,7 +89,7 @@ def best_plan(
 
 def _option(solver: Solver, candidate: Candidates | None) -> Option:
     plan = solver.problem.given_plan() if candidate is None else solver.problem.plan(candidate)
-    return Option(solver, candidate, plan, figures_of(plan))
+    return Option(solver, candidate, plan, figures_of(plan, solver.outside_ns))
 
 
 def _best(options: list[Option], goal: Goal) -> Option:

@@ -18,10 +18,10 @@ from overlace.workloads.lifting import workload_program
 _NS_PER_EXCESS_W = 1e15  # So much that any candidate under the cap beats any over it.
 
 
-def figures_of(plan: Workload) -> Figures:
+def figures_of(plan: Workload, outside_ns: int = 0) -> Figures:
     """Simulate the whole program, as `predict` does, so that both give the same figures."""
     timeline = simulate(workload_program(plan))
-    return figures_over(timeline, timeline.span_ns)
+    return figures_over(timeline, timeline.span_ns + outside_ns)
 
 
 def figures_over(timeline: Timeline, time_ns: int) -> Figures:

@@ -42,12 +42,7 @@ def schedule_of(work: Work, planned: Planned, goal: Goal, run: PlanRun | None) -
     error = 1 - math.exp(-MARGINS["described"])
     is_worth_it, verdict = verdict_of(chosen.figures, planned.given.figures, goal, error, delay_ns)
     notes = list(_notes(work, planned, program, run, delay_ns, has_tried_clocks=bool(front)))
-    outside_ns = work.step.timed(work.step.program).outside_ns if work.step else None
-    if outside_ns and outside_ns > 0:
-        notes.append(
-            f"The step also has {format_ns(outside_ns)} before its first operation and after its "
-            "last, which these times leave out."
-        )
+    outside_ns = solver.outside_ns
     return Schedule(
         source=work.name,
         device=device.name if device.is_builtin else named_device.name,
@@ -57,15 +52,15 @@ def schedule_of(work: Work, planned: Planned, goal: Goal, run: PlanRun | None) -
         streams=program.streams.label[ops.stream[np.argsort(ops.call)]].tolist(),
         clock=str(clocks) if clocks else usual_clock,
         **asdict(chosen.figures),
-        low_ns=round(span.low_ns * low),
-        high_ns=round(span.high_ns * high),
+        low_ns=round(span.low_ns * low) + outside_ns,
+        high_ns=round(span.high_ns * high) + outside_ns,
         given_ns=planned.given.figures.predicted_ns,
         given_energy_j=planned.given.figures.energy_j,
         serial_ns=planned.serial.figures.predicted_ns,
         serial_energy_j=planned.serial.figures.energy_j,
         lower_bound_ns=planned.lower_bound_ns,
         bound_by=planned.bound_by,
-        percentile=solver.percentile(chosen.candidate, chosen.figures),
+        percentile=solver.percentile(chosen.candidate, chosen.figures.predicted_ns - outside_ns),
         orders_compared=len(solver.survey.costs),
         compared_all_orders=solver.survey.is_complete,
         is_worth_it=is_worth_it,
@@ -76,7 +71,7 @@ def schedule_of(work: Work, planned: Planned, goal: Goal, run: PlanRun | None) -
         was_interrupted=planned.was_interrupted,
         measured_ns=run.measured_ns if run else None,
         run=Measured(**{k: v for k, v in asdict(run).items() if k != "notes"}) if run else None,
-        outside_ns=outside_ns,
+        outside_ns=outside_ns if work.step else None,
         notes=list(dict.fromkeys(notes)),
     )
 
@@ -144,10 +139,13 @@ def _notes(
         yield f"Interrupted after {done}: this is the best plan so far."
     if run:
         yield from (f"The plan ran through {run.backend}.", *run.notes)
+        if (outside_ns := planned.chosen.solver.outside_ns) > 0:
+            yield f"The run leaves out the step's {format_ns(outside_ns)} around its operations."
     yield from (*work.notes, *program.notes)
     if work.recorded_on:
+        start = "" if work.step else ", from its first operation on"
         yield (
-            "Each trace gives one typical step, or else its span, from its first operation on. "
+            f"Each trace gives one typical step, or else its span{start}. "
             "Launches keep their recorded times, even where the host's waits would change."
         )
     if delay_ns:
