@@ -6,6 +6,7 @@ import overlace
 from examples.pretend_gpu import PretendGpu
 from examples.synthetic_job import write_job
 from overlace.units import format_ns
+from tests.analysis.test_losses import kernels, lose, training
 from tests.shared_data import shared
 
 EXAMPLE = "examples/synthetic_training.json.gz"
@@ -190,3 +191,67 @@ def test_a_devices_large_figures_have_units(capsys):
     printed = capsys.readouterr().out
     assert "312 TFLOP/s" in printed
     assert "e+" not in printed
+
+
+def test_one_kind_of_step_is_not_set_against_the_mean_of_all_kinds(saved, capsys):
+    gpu = PretendGpu()
+    for step in range(24):
+        name, time_us = ("decode", 500) if step % 4 else ("prefill", 8000)
+        with gpu.range(f"ProfilerStep#{step}"):
+            for layer in range(4):
+                gpu.launch(f"{name}_{layer}", time_us)
+            gpu.synchronize()
+    result = overlace.analyze(saved(gpu))
+
+    result.show()
+
+    recorded, *predicted = result.page().scenes
+    assert predicted
+    assert all(one["length"] < (recorded["baseline"] or recorded["length"]) for one in predicted)
+    mean = f"mean step of {format_ns(result.unprofiled_baseline_ns)}"
+    assert mean in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_step_that_lacks_kernels_is_not_called_warm_up(saved):
+    gpu = training()
+    path = saved(lose(gpu, kernels(gpu, 3)))
+
+    for result in (overlace.analyze(path, advice=False), overlace.compare(path, path)):
+        remarks = {one["name"]: one["remark"] for one in result.page().scenes[0]["others"]}
+        assert remarks["step@3"] == "left out of the median: lacks kernels"
+
+
+def test_a_chosen_step_does_not_get_anothers_number():
+    page = overlace.analyze(EXAMPLE, range="step@7", advice=False).page()
+
+    assert page.scenes[0]["name"] == "the step"
+
+
+def test_a_traces_kernels_have_the_labels_of_analyze_and_no_guessed_occupancy(saved):
+    gpu, shape = PretendGpu(), {"grid": [4096, 1, 1], "block": [128, 1, 1]}
+    gpu.launch("ampere_sgemm_128x64_tn", 900, **shape)
+    gpu.launch("stencil", 100, **shape, **{"registers per thread": 128})
+
+    page = overlace.kernel(saved(gpu)).page()
+
+    rows = [(r["Kernel"], r["function"], r["occupancy"]) for r in table(page, "Kernels")]
+    assert rows == [("matmul fp32 128x64 TN", "ampere_sgemm_128x64_tn", ""), ("stencil", "", "25%")]
+    assert "Occupancy" not in figures(page)
+    assert any("occupancy is unknown" in note for note in page.notes)
+
+
+def test_a_prediction_is_not_repeated_for_a_profiler_that_costs_next_to_nothing(saved):
+    gpu = PretendGpu()
+    for step in range(6):
+        with gpu.range(f"ProfilerStep#{step}"):
+            for _ in range(30):
+                with gpu.range("aten::view", "cpu_op"):
+                    gpu.think(3)
+                gpu.think(3)
+            gpu.launch("stencil", 9000)
+            gpu.synchronize()
+
+    result = overlace.predict(saved(gpu), changes="speed=.*:1.1")
+
+    assert format_ns(result.unprofiled_baseline_ns) != format_ns(result.baseline_step_ns)
+    assert "Without the profiler" not in result.page().verdict

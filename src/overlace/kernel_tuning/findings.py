@@ -222,7 +222,8 @@ def _symptoms(launch: Launch) -> Iterator[Finding]:
             finding = finding._replace(advice=f"{REMEDIES['unsaturated']} {finding.advice}")
         yield finding
     elif unit == "latency" and not launch.stalls:
-        yield launch.finding(unit, f"No unit is over {launch.busiest:.0%} busy{aside}")
+        evidence = f"No unit is busy for over {launch.busiest:.0%} of the kernel's time{aside}"
+        yield launch.finding(unit, evidence)
     if launch.busiest < _SATURATED and unit != "atomics":
         for reason, share in list(launch.stalls.items())[:2]:
             # Beside a busy unit, most stalls are only its queue.

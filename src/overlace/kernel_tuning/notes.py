@@ -119,8 +119,8 @@ def _missing_shapes(inputs: KernelInputs, is_known: Flags) -> Iterator[str]:
             "Where the launch shape is missing, a kernel is assumed to fill the GPU. Give "
             f"{' and '.join(flags)} for its occupancy and waves."
         )
-    if np.any(inputs.rows["registers"].is_null().to_numpy() & ~lacking["--block"]):
-        yield "The file gives no registers, so they are assumed not to limit occupancy."
+    if np.any(inputs.rows["registers"].fill_null(0).eq(0).to_numpy() & ~lacking["--block"]):
+        yield "The file gives no registers, so occupancy is unknown. The model assumes no limit."
 
 
 def block_notes(given: Launches, block: tuple[int, int, int] | None) -> Iterator[str]:

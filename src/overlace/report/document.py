@@ -237,6 +237,7 @@ class Document:
     timelines: Callable[[], list[Shown]] = list
     stated_ns: Mapping[str, int] = field(default_factory=dict)  # The text's time for each timeline.
     baseline_ns: int = 0  # What gains count from.
+    lost_steps: Sequence[int] | None = None  # Those of the first timeline that lack kernels.
 
     def blocks_in(self, view: View) -> list[Block]:
         return [block for block in self.blocks if view in block.views]

@@ -80,7 +80,9 @@ def document(result: Analysis) -> Document:
         page_tables=lambda: idle_owner_tables(result, timelines()),
         timelines=timelines,
         stated_ns=stated_ns,
-        baseline_ns=_baseline_ns(result),
+        # A timeline shows one kind of step, which the mean of all kinds is no yardstick for.
+        baseline_ns=0 if _is_over_kinds(result) else _baseline_ns(result),
+        lost_steps=result.steps.lost if result.steps else None,
     )
 
 
@@ -99,6 +101,10 @@ def _blocks(result: Analysis) -> Iterator[Block]:
 
 def _baseline_ns(result: Analysis) -> int:
     return result.unprofiled_baseline_ns or 0
+
+
+def _is_over_kinds(result: Analysis) -> bool:
+    return result.gain_scope != result.scope
 
 
 def _is_estimated(result: Analysis) -> bool:
@@ -122,7 +128,9 @@ def _choices(result: Analysis) -> Choices:
     if not result.advice:
         lead.append("No change that overlace can simulate gains more than its error.")
         lead += filter(None, [_next_step(result)])
-    if choices and _is_estimated(result):
+    if choices and _is_over_kinds(result):
+        lead.append(f"Gains count from a {baseline}, over all kinds.")
+    elif choices and _is_estimated(result):
         lead.append(f"Gains count from a {baseline}.")
     return Choices("Advice", choices, f"{baseline} becomes", " ".join(lead))
 

@@ -53,8 +53,8 @@ _NO_OVERLAP_CAUSES = {
 }
 _GPU_TIME_TITLES = {
     "compute": "kernels",
-    "copy": "copy (hidden)",
-    "communication": "comm. (hidden)",
+    "copy": "copies",
+    "communication": "comm.",
     "idle": "idle",
 }
 # A crowded first screen gives these up before it gives up advice.
@@ -165,7 +165,7 @@ class AnalysisTables(ScopedTables):
         def spell(part: str, row: Row) -> str:
             time_ns = row[self.column(f"{part}_ns")]
             if hidden_ns := row.get(self.column(f"{part}_hidden_ns")):
-                return f"{format_ns(time_ns)} ({format_share(hidden_ns, time_ns)})"
+                return f"{format_ns(time_ns)} ({format_share(hidden_ns, time_ns)} hidden)"
             return format_ns(time_ns)
 
         times = {

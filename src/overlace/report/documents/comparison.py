@@ -101,6 +101,7 @@ def document(result: Comparison) -> Document:
             Figure(f"Change{per}", _percent(result.relative_change), noise),
         ],
         charts=lambda: _charts(result, opening.timelines()),
+        lost_steps=next((steps.lost for steps in result.step_summaries[:1] if steps), None),
         stated_ns={"recorded": before_ns, "after": after_ns}
         | ({"predicted": time.predicted_ns} if time else {}),
     )

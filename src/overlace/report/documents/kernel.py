@@ -27,6 +27,7 @@ from overlace.report.document import (
 from overlace.report.documents.kernel_facts import best_shape, cause, facts
 from overlace.report.html import charts
 from overlace.report.words import shortened, with_interval
+from overlace.trace.frameworks.kernel_labels import distinct_labels, readable_label
 from overlace.trace.frameworks.names import kernel_label
 from overlace.units import SECOND, format_ns, format_ratio, format_share
 
@@ -96,9 +97,22 @@ def _for_display(kernels: pl.DataFrame, result: KernelReport) -> pl.DataFrame:
     is_counted = pl.col("measured_dram_bytes").is_null()
     first_finding = pl.col("findings").list.first().struct
     has_runs = pl.col("count").max() > 1
-    return kernels.with_columns(
+    # Without the registers, a real launch's modelled occupancy is only an upper bound.
+    has_fit = (pl.col("registers").fill_null(0) > 0) | pl.col("measured_ns").is_null()
+    has_fit |= pl.col("theoretical_occupancy").is_not_null()
+    names = kernels["name"].unique(maintain_order=True).to_list()
+    return kernels.with_columns(pl.when(has_fit).then(pl.col("occupancy", "waves"))).with_columns(
         pl.when(is_whole).then(pl.col("low_ns", "high_ns", "power_w")),
-        label=pl.col("name").replace(_labels(kernels["name"].unique().to_list())),
+        label=pl.col("name").replace(_labels(names)),
+        function=pl.col("name").replace_strict(
+            {
+                name: kernel_label(name)
+                for name in names
+                if readable_label(name) != kernel_label(name)
+            },
+            default=None,
+            return_dtype=pl.String,
+        ),
         is_changed=is_changed,
         time_ns=time_ns,
         shown_ns=pl.when(is_shown).then("predicted_ns"),
@@ -123,11 +137,12 @@ def _for_display(kernels: pl.DataFrame, result: KernelReport) -> pl.DataFrame:
 
 
 def _labels(names: list[str]) -> dict[str, str]:
-    """A template's instances are told apart by their arguments."""
-    labels = {name: kernel_label(name) for name in names}
-    is_shared = pl.Series(list(labels.values())).is_duplicated()
-    return labels | {
-        n: instance_of(n) for n, shared in zip(names, is_shared, strict=True) if shared
+    """Those of `analyze`, but the instances of the user's own templates get their arguments."""
+    labels = distinct_labels(names, list(map(readable_label, names)))
+    is_shared = pl.Series(labels).is_duplicated()
+    return {
+        name: instance_of(name) if shared and label == kernel_label(name) else label
+        for name, label, shared in zip(names, labels, is_shared, strict=True)
     }
 
 
@@ -177,6 +192,7 @@ def _overview(kernels: pl.DataFrame, *, is_source: bool) -> Table:
         {
             **gain,
             **launch,
+            "function": "function",
             "fix": "first fix",
             "limited_by": "occupancy limit",
             "threads_per_block": "threads",

@@ -30,6 +30,7 @@ _CAUSES = {
 def facts(row: Row, what_if: str | None) -> dict[str, str | None]:
     findings = (row["findings"] or [])[:_MOST_FINDINGS]
     return {
+        "Function": row["function"],
         "Time": _measured_time(row) if row["measured_ns"] else _predicted_time(row),
         "Bound by": cause(row["measured_bound"]) or _modelled_bound(row),
         "Busy": _throughputs(row),

@@ -166,14 +166,14 @@ def _times_table(result: Prediction, times: dict[Scope, PredictedTime]) -> Table
 
 
 def _unprofiled(result: Prediction, profiled: PredictedTime) -> str:
-    """What the program itself gains, where that prints differently from the profiled run's gain."""
+    """What the program itself gains, where that differs from the profiled run's gain."""
     time = PredictedTime(
         result.unprofiled_baseline_ns,
         result.unprofiled_ns,
         result.unprofiled_low_ns,
         result.unprofiled_high_ns,
     )
-    if list(map(format_ns, profiled[:2])) == list(map(format_ns, time[:2])):
+    if all(math.isclose(profiled[k], time[k], rel_tol=0.01) for k in (0, 1)):
         return ""
     if not result.changes:
         return f"{result.unprofiled_words} takes about {format_ns(time.baseline_ns)}."

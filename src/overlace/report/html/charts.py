@@ -174,7 +174,7 @@ def roofline(
     )
     if rates.is_empty() or not bytes_per_s:
         return []
-    caption += " Larger points take more time."
+    caption += " A point's time and size are those of all its launches."
     if count > rates.height:
         caption += f" It leaves out {count - rates.height:,} without counted FLOP or bytes."
     if rates.height > _MOST_DOTS:

@@ -1,5 +1,6 @@
 """Chooses what a page holds of a timeline: a typical step, and as many others as fit."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from overlace.analysis.periods import TypicalStep
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
 from overlace.result import Shown
-from overlace.trace.arrays import NONE, Flags, Ints
+from overlace.trace.arrays import NONE, Flags, Ints, flags_at
 from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.intervals import Intervals
 
@@ -54,7 +55,7 @@ class Focus:
         return windows.overlap(start_ns, end_ns + 1) > 0
 
 
-def focus_on(shown: Shown, first: Focus | None) -> Focus:
+def focus_on(shown: Shown, first: Focus | None, lost: Collection[int] | None = None) -> Focus:
     """On a typical step, which is the first timeline's if it can be, or on the whole span."""
     timeline, program = shown.timeline, shown.timeline.program
     ranks = np.array([gpu.rank for gpu in program.gpus])[program.streams.gpu]
@@ -74,18 +75,21 @@ def focus_on(shown: Shown, first: Focus | None) -> Focus:
     best = np.argmin(
         np.abs(period.time_ns[timed] - median_ns) - is_preferred * AS_TYPICAL * median_ns
     )
-    steps = _steps(shown, period, np.flatnonzero(process == process[timed[best]]))
+    steps = _steps(shown, period, np.flatnonzero(process == process[timed[best]]), lost)
     typical = steps[numbers[best] - shown.first_step]
     return Focus(timeline, rank, steps, [typical], least_ns or typical.length_ns, is_predicted)
 
 
-def _steps(shown: Shown, period: TypicalStep, rows: Ints) -> list[Stretch]:
+def _steps(
+    shown: Shown, period: TypicalStep, rows: Ints, lost: Collection[int] | None
+) -> list[Stretch]:
     steps = shown.timeline.program.steps
     is_timed = steps.is_timed
     left_out = f"left out of the {'mean' if steps.is_uneven[is_timed].any() else 'median'}"
     remarks = {
-        f"{left_out}: warm-up, or short of kernels": ~steps.is_steady,
-        f"{left_out}: another kind of step": steps.kind != steps.kind[is_timed][0],
+        f"{left_out}: another kind of step": np.isin(steps.kind, list(steps.kind_counts)[1:]),
+        f"{left_out}: lacks kernels": flags_at(rows[list(lost or ())], len(steps)),
+        f"{left_out}: warm-up{', or lacks kernels' if lost is None else ''}": ~steps.is_steady,
         f"{left_out}: no step ends before it": ~is_timed,
         "an outlier": period.is_outlier,
     }

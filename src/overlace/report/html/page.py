@@ -48,7 +48,7 @@ class Page:
         self.subtitle, self.figures = " · ".join(document.subtitles), document.figures
         self.charts = document.charts()
         self.scenes, self.left_out = scenes_of(
-            document.timelines(), document.stated_ns, document.baseline_ns
+            document.timelines(), document.stated_ns, document.baseline_ns, document.lost_steps
         )
         self.verdict = self.choices_title = self.choices_lead = ""
         self.choices: list[Choice] = []

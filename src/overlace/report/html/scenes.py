@@ -1,6 +1,6 @@
 """Turns timelines into scenes: the rows of events that the page draws and searches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,10 @@ _NAMES = ("name", "full", "category")  # The columns that a search reads.
 
 
 def scenes_of(
-    timelines: Sequence[Shown], stated_ns: Mapping[str, int], baseline_ns: int
+    timelines: Sequence[Shown],
+    stated_ns: Mapping[str, int],
+    baseline_ns: int,
+    lost_steps: Collection[int] | None = None,
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Return the scenes, whose times count from their typical steps, and what they leave out.
 
@@ -30,7 +33,7 @@ def scenes_of(
     """
     if not timelines:
         return [], []
-    first = widened(focus_on(timelines[0], None), round(_FOR_MORE_STEPS * _MOST_EVENTS))
+    first = widened(focus_on(timelines[0], None, lost_steps), round(_FOR_MORE_STEPS * _MOST_EVENTS))
     focuses = [first, *(focus_on(shown, first) for shown in timelines[1:])]
     if not _differ(baseline_ns, first.timeline.measure_ns, _OTHER_BASELINE):
         baseline_ns = 0
@@ -84,10 +87,18 @@ def _not_held(focuses: list[Focus]) -> Iterator[str]:
         yield "Timelines lack the Python frames inside PyTorch and Python's own library."
 
 
+def _name(focus: Focus, step: int | None) -> str:
+    if step is None:
+        return "the whole trace" if focus.steps else "the span"
+    # A lone step may be any that --range chose.
+    return f"step@{step}" if step or len(focus.steps) > 1 else "the step"
+
+
 def _stretch(focus: Focus, stretch: Stretch) -> dict[str, Any]:
     """`window` counts from its own start, and `origin` from the typical step's."""
     return {
         "step": stretch.step,
+        "name": _name(focus, stretch.step),
         "origin": stretch.start_ns - focus.held[0].start_ns,
         "length": stretch.length_ns,
         "window": [edge_ns - stretch.start_ns for edge_ns in stretch.window_ns(focus.least_ns)],

@@ -99,7 +99,7 @@ function drawRow(pen, view, { scene, row, top }) {
     pen.fillStyle = view.theme.text;
     if (row.critical?.[index]) pen.fillRect(left, top + ROW - 3, width, 2);
   };
-  const flush = () => sliver.covered && drawEvent(sliver.index, sliver.x, 1, Math.min(0.1 + sliver.covered, 1));
+  const flush = () => sliver.covered && drawEvent(sliver.index, sliver.x, 1, Math.min(0.3 + sliver.covered, 1));
   for (let index = firstVisible(row, view.from); index < row.start.length && row.start[index] <= view.to; index++) {
     const left = Math.max(view.x(row.start[index]), view.left - 2);
     const right = Math.min(view.x(row.start[index] + row.time[index]), view.width + 2), width = right - left;

@@ -3,8 +3,7 @@ const SHORTEST_VIEW_NS = 20, TAP_PX = 4;
 const byId = id => document.getElementById(id);
 const element = (tag, textContent, className = "") => Object.assign(document.createElement(tag), { textContent, className });
 const DATA = JSON.parse(byId("data").textContent);
-const nameOf = ({ step }) => step !== null ? `step@${step}` : DATA.scenes[0].step === null ? "the span" : "the whole trace";
-const stretchWords = stretch => [nameOf(stretch), formatTime(stretch.length), stretch.remark].filter(Boolean).join(" · ");
+const stretchWords = stretch => [stretch.name, formatTime(stretch.length), stretch.remark].filter(Boolean).join(" · ");
 
 function headingOf(scene, first) {
   const heading = element("p", ` · ${stretchWords(scene)} `), gained = baselineOf(first) - scene.length;
@@ -151,8 +150,8 @@ class Timeline {
     this.elsewhere = query && !this.matches.length && stretchWithMatch(first);
     const part = query === typed ? "" : ` for “${byId("search").value.trim().slice(0, query.length)}”`;
     this.found = !query ? typed && "No match"
-      : here !== "0" || this.matches.length ? `Matches${part}: ${here} in ${nameOf(first)}${below ? `, and ${below} below it` : ""}`
-      : `No match${part} in ${nameOf(first)}. ` + (this.elsewhere ? `Enter goes to one in ${nameOf(this.elsewhere)}.` : "It is elsewhere in the trace.");
+      : here !== "0" || this.matches.length ? `Matches${part}: ${here} in ${first.name}${below ? `, and ${below} below it` : ""}`
+      : `No match${part} in ${first.name}. ` + (this.elsewhere ? `Enter goes to one in ${this.elsewhere.name}.` : "It is elsewhere in the trace.");
     byId("matches").value = this.found;
     this.select(null);
     this.showLegend();
