@@ -7,6 +7,7 @@ import typer
 import overlace
 from overlace.cli import common
 from overlace.cli.common import option
+from overlace.formats.kineto.ahead import reading_ahead
 
 
 def command(
@@ -34,7 +35,7 @@ def command(
 ) -> None:
     """Explain where the time went, and rank what to change."""
 
-    with common.showing_progress():
+    with reading_ahead([] if cluster else sources or []), common.showing_progress():
         result = overlace.analyze(
             *sources or (),
             range=range,

@@ -8,6 +8,7 @@ import typer
 import overlace
 from overlace.cli import common, completing
 from overlace.cli.common import option
+from overlace.formats.kineto.ahead import reading_ahead
 
 
 def command(
@@ -43,7 +44,7 @@ def command(
 ) -> None:
     """Predict the step and the span after some changes."""
 
-    with common.showing_progress():
+    with reading_ahead([] if cluster else sources), common.showing_progress():
         result = overlace.predict(
             *sources,
             changes=change or [],

@@ -12,7 +12,7 @@ from enum import IntEnum
 from functools import cached_property
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from overlace import progress
 from overlace.errors import OverlaceError, suggestion
@@ -25,7 +25,9 @@ from overlace.formats.packed.compression import (
     open_decompressed,
 )
 from overlace.notes import Note
-from overlace.trace.tables import Trace
+
+if TYPE_CHECKING:  # The worker that reads ahead does without polars.
+    from overlace.trace.tables import Trace
 
 HEAD_BYTES = 1 << 20
 
@@ -145,9 +147,9 @@ class Format:
     description: str  # As it reads in the list of supported files.
     clue: Clue = Clue.SIGNATURE
     recognises: Callable[[Source], bool]
-    read: Callable[[Source], Trace]
+    read: Callable[[Source], "Trace"]
     # Where the profiler spreads one process over several files.
-    read_together: Callable[[list[Source]], Trace] | None = None
+    read_together: Callable[[list[Source]], "Trace"] | None = None
 
 
 @contextmanager

@@ -4,10 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from typing import TypeVar
 
 from overlace.formats.kineto.schema import Event, Label
-from overlace.trace.tables import unread_work
 
 # A job's parallel axes, from the outermost to the innermost in its numbering of ranks.
 _AXES = ("node", "dp", "pp", "tp", "ep", "cp", "rank")
@@ -25,13 +24,21 @@ _NO_WORK = re.compile(
 )
 
 Place = tuple[int | None, ...]  # A number for each of the axes.
+Key = TypeVar("Key")
+
+
+class Numbering(dict[Key, int]):
+    """Gives each new key the next number. Unlike a defaultdict with a counter, it can be pickled."""
+
+    def __missing__(self, key: Key) -> int:
+        return self.setdefault(key, len(self))
 
 
 @dataclass
 class Lanes:
     """Lanes are numbered as they appear, since ids of several ranks can hold the same number."""
 
-    ids: defaultdict[Label, int] = field(default_factory=lambda: defaultdict(count().__next__))
+    ids: Numbering[Label] = field(default_factory=Numbering)
     _numbers: dict[Label, int] = field(default_factory=dict)
     _titles: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
     _unknown: Counter[tuple[str, int, bool]] = field(default_factory=Counter)
@@ -67,7 +74,7 @@ class Lanes:
                 places[lane] = place
         return places
 
-    def unread(self, hosts: set[int], devices: set[int]) -> tuple[tuple[str, int], ...]:
+    def unread(self, hosts: set[int], devices: set[int]) -> Counter[str]:
         """Count the events of unknown categories that are work on a device."""
         titled = {
             lane: title
@@ -80,7 +87,7 @@ class Lanes:
             is_work = has_stream or lane in devices or lane in titled
             if lane not in hosts and (is_work or _DEVICE_CATEGORY.search(category)):
                 counts[category or titled.get(lane, "uncategorised")] += events
-        return unread_work(counts)
+        return counts
 
 
 def ranks_of_places(places: set[Place]) -> dict[Place, int]:

@@ -1,6 +1,6 @@
 """Reads the JSON that PyTorch's profiler (Kineto) writes, of every era, for any maker's GPU."""
 
-import re
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -11,50 +11,45 @@ import polars as pl
 from overlace.errors import OverlaceError
 from overlace.formats.base import Format, Source
 from overlace.formats.exports.facts import KEY, decoded_facts, restored
-from overlace.formats.json_trace.events import EventStream
-from overlace.formats.kineto import events
+from overlace.formats.kineto import ahead, events
 from overlace.formats.kineto import merged_ranks as kineto_ranks
+from overlace.formats.kineto.gathering import Ending, gathered, recognises
 from overlace.formats.kineto.merged_ranks import Tables
-from overlace.formats.kineto.schema import Event
 from overlace.formats.limits import MOST_RANKS, MOST_TIME_NS
 from overlace.formats.tidy import conform, is_zero_untimed, tidy
 from overlace.trace.ranks.merging import merged
-from overlace.trace.tables import ACTIVITIES, ALLOCATIONS, CALLS, RANGES, DeviceInfo, Trace
-
-_LOOKS_LIKE_A_TRACE = re.compile(
-    r'\s*(\{.*"(traceEvents|schemaVersion)"\s*:|\[\s*\{.*"ph"\s*:)', re.DOTALL
+from overlace.trace.tables import (
+    ACTIVITIES,
+    ALLOCATIONS,
+    CALLS,
+    RANGES,
+    DeviceInfo,
+    Trace,
+    unread_work,
 )
+
 _OPERATOR_NAME = r"::|Backward\d*$"
 
 
-def recognises(source: Source) -> bool:
-    return _LOOKS_LIKE_A_TRACE.match(source.head_text) is not None
-
-
 def read(source: Source) -> Trace:
-    stream = EventStream(source, Event)
-    builder = events.TableBuilder()
-    for batch in stream.batches():
-        builder.add(batch)
-        batch.clear()  # The next one then reuses memory that is still in the cache.
-    parts = builder.tables()
-    if not parts and (notes := stream.damage.notes()):
+    parts, (_, lanes, header, notes) = _tables(source)
+    if not parts and notes:
         raise OverlaceError(f"{source.path} has no whole event. {' '.join(notes)} Record it again.")
-    unread = builder.lanes.unread(*(_lanes_of(parts, name) for name in ("calls", "activities")))
-    if not parts and not unread and "schemaVersion" not in stream.header:
+    unread = unread_work(lanes.unread(_lanes_of(parts, "calls"), _lanes_of(parts, "activities")))
+    if not parts and not unread and "schemaVersion" not in header:
         raise OverlaceError(
             f"{source.path} is a Chrome trace without any of the events that PyTorch's profiler "
             "writes. Give the profiler's own output instead: Nsight Systems' SQLite export, "
             "rocprofv3's database or CSV files, or torch.profiler's export_chrome_trace."
         )
-    job = _header_value(stream.header, "distributedInfo", _Distributed) or _Distributed()
+    job = _header_value(header, "distributedInfo", _Distributed) or _Distributed()
     rank = job.rank
     if not 0 <= rank < MOST_RANKS or (job.world_size or 0) > MOST_RANKS:
         raise OverlaceError(
             f"{source.path} says that it is rank {rank:,} of {job.world_size or 'a job'}, and the "
             f'limit is {MOST_RANKS:,} ranks. Correct its "distributedInfo".'
         )
-    base_ns = _base_ns(stream.header)
+    base_ns = _base_ns(header)
     start = pl.col("start_ns")
     # Once the base is added, the 0 that marks an unmeasured time could not be recognised.
     if base_ns and is_zero_untimed(parts.values()):
@@ -66,17 +61,17 @@ def read(source: Source) -> Trace:
     }
     blank = Trace(
         source=source.path.name,
-        profiler=_header_value(stream.header, "profiler", str) or "PyTorch profiler",
+        profiler=_header_value(header, "profiler", str) or "PyTorch profiler",
         job_ranks=job.world_size,
-        notes=stream.damage.notes(),
+        notes=notes,
     )
-    if KEY in stream.header:  # An export of ours, which has none of PyTorch's quirks.
+    if KEY in header:  # An export of ours, which has none of PyTorch's quirks.
         exported = _with_events(replace(blank, profiler=KEY, job_ranks=None), parts, rank)
-        return restored(exported, decoded_facts(stream.header[KEY], source.path), source.path)
-    ranks = kineto_ranks.by_rank(parts, builder.lanes, is_job=(job.world_size or 0) > 1)
+        return restored(exported, decoded_facts(header[KEY], source.path), source.path)
+    ranks = kineto_ranks.by_rank(parts, lanes, is_job=(job.world_size or 0) > 1)
     if len(ranks) < 2:
-        ranks = {rank if "distributedInfo" in stream.header else next(iter(ranks), rank): parts}
-    listings = _listed_gpus(stream.header, len(ranks))
+        ranks = {rank if "distributedInfo" in header else next(iter(ranks), rank): parts}
+    listings = _listed_gpus(header, len(ranks))
     traces = []
     for (rank, tables), gpus in zip(ranks.items(), listings, strict=True):
         trace = replace(blank, devices=tuple(gpu.described(rank) for gpu in gpus))
@@ -84,6 +79,12 @@ def read(source: Source) -> Trace:
     # Merge tools leave each machine's clock as it was, so ranks are aligned as their files would be.
     whole = merged([tidy(trace) for trace in traces], blank.source) if traces[1:] else traces[0]
     return replace(whole, unread=unread)
+
+
+def _tables(source: Source) -> tuple[Tables, Ending]:
+    with suppress(ahead.NotReadError):
+        return events.tables(ahead.received(source.path))
+    return events.tables(gathered(source))
 
 
 def _lanes_of(tables: Tables, name: str) -> set[int]:
