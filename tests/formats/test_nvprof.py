@@ -1,7 +1,9 @@
+import re
 import struct
 
 import pytest
 
+import overlace
 from overlace.formats.detect import read_trace
 from overlace.trace.tables import DeviceInfo
 from tests.formats.activity_totals import assert_published_totals
@@ -95,13 +97,13 @@ def test_both_kernel_tables_and_both_copy_tables_are_read(read):
 
 def test_the_runtime_and_the_driver_number_their_calls_separately(read):
     calls = read(
-        runtime=[call(1, 214), call(2, 126), call(3, 4)], driver=[call(4, 126), call(5, 4)]
+        runtime=[call(1, 214), call(2, 126), call(3, 5)], driver=[call(4, 126), call(5, 4)]
     ).calls
 
     assert calls["name"].to_list() == [
         "cudaLaunchKernel",
         "cudaThreadSynchronize",
-        "runtime call 4",
+        "runtime call 5",
         "cuStreamSynchronize",
         "driver call 4",
     ]
@@ -141,3 +143,12 @@ def test_markers_pair_up_into_ranges_on_the_thread_of_the_calls(read):
     ]
     assert set(trace.ranges.select("process", "thread").rows()) == {(5, 2**32 - 2)}
     assert trace.calls["thread"].to_list() == [2**32 - 2]
+
+
+def test_the_gaps_of_a_run_that_collected_counters_are_not_blamed_on_the_host(read, capsys):
+    kernels = [work(k * 10**9, name=1) for k in range(3)]
+    result = overlace.analyze(read(kernel=kernels, metric=[{"id": 1, "correlationId": 0}]))
+    result.show()
+
+    assert "the profiler's" in result.verdict and not result.advice and not result.ceilings
+    assert not re.search("bound by|launches late|Critical path", capsys.readouterr().out)

@@ -18,7 +18,7 @@ from overlace.analysis.paging import host_faulting, pages_outweigh_copies, pagin
 from overlace.analysis.step_summary import StepSummary
 from overlace.analysis.study import Study
 from overlace.lifting.warm_up import in_named_warm_up
-from overlace.notes import Note
+from overlace.notes import Note, code_of
 from overlace.program.edits import host_work
 from overlace.program.scope import Scope
 from overlace.program.tables import RangeKind
@@ -27,6 +27,7 @@ from overlace.trace.frameworks.call_kinds import CallKind
 from overlace.trace.frameworks.host_ranges import short_range_name
 from overlace.trace.frameworks.names import PROFILER_STEP
 from overlace.trace.intervals import Intervals
+from overlace.trace.tables import COUNTER_PASSES
 from overlace.units import SECOND, counted, format_bytes, format_ns, format_share, listed
 
 PROFILER_OVERHEAD = "profiler_overhead"  # A note's code.
@@ -68,6 +69,11 @@ def verdict(
     sentences = [_length(study, steps), *paging_sentences(study), *filter(None, [jit_note(study)])]
     if not whole_ns:
         return "The device work takes no measurable time."
+    if COUNTER_PASSES in map(code_of, study.trace.notes):
+        return (
+            f"The kernels take {format_ns(exposed_ns['compute'])}{scope.per}. The time between them "
+            "is the profiler's, which collected counters, and says nothing about the program."
+        )
     bound = pacing_part(device, idle, path, scope)
     if both := _both_bound(study, exposed_ns, idle, path, overhead):
         sentences.append(both)

@@ -10,14 +10,16 @@ from overlace.changes.spelling import parse_changes
 from overlace.job.combining import combined
 from overlace.job.job import Job
 from overlace.job.results import Analysis
+from overlace.notes import code_of
 from overlace.result import Shown
+from overlace.trace.tables import COUNTER_PASSES
 
 
 def analysis_of(job: Job, unprofiled_step_ns: int | None) -> Analysis:
     """With advice, if the job was read with its programs."""
     result = combined(job)
     result = replace(result, _timelines=partial(job.recorded, result.lead_rank))
-    if not (job.options.simulates and job.working):
+    if not (job.options.simulates and job.working) or COUNTER_PASSES in map(code_of, result.notes):
         return result
     if any(rank.losses.bars_advice for rank in job.ranks):
         withheld = "No advice is given, as a gain depends on the times of the missing kernels."

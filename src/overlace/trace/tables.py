@@ -10,6 +10,9 @@ from typing import Any
 
 import polars as pl
 
+# A note's code: kernels were run again for counters, so the gaps between them are the profiler's.
+COUNTER_PASSES = "counter_passes"
+
 
 class Kind(IntEnum):
     """What a device activity is. The `kind` column holds these names in lower case."""

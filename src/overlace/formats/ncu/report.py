@@ -50,7 +50,7 @@ def _opcode_counts(source: Source) -> pl.DataFrame:
     try:
         with _NCU_OPCODES.exported(source) as export:
             lines = export.path.read_text(encoding="utf-8", errors="replace").splitlines()
-    except (OverlaceError, OSError):  # An older ncu lacks the flag, and the other counts still hold.
+    except (OverlaceError, OSError):  # An older ncu lacks the flag. The other counts still hold.
         return pl.DataFrame()
     rows = csv.DictReader(line for line in lines if line.startswith('"'))
     launches = [

@@ -1,7 +1,7 @@
 """Names for the numbers by which nvprof records host calls: CUPTI's callback ids.
 
-Only the calls that bear on timing are listed. A call has one id for each of its versions, and one
-more for the per-thread default stream.
+Only the calls that wait, launch or can take long are listed. A call has one id for each of its
+versions, and one more for the per-thread default stream.
 """
 
 
@@ -35,6 +35,12 @@ RUNTIME_CALLS = _names_by_id("""
     cudaStreamAddCallback=197,248 cudaStreamBeginCapture=315,316
     cudaStreamBeginCaptureToGraph=452,453 cudaStreamEndCapture=319,320 cudaStreamQuery=132,240
     cudaStreamSynchronize=131,239 cudaStreamWaitEvent=147,247 cudaThreadSynchronize=126
+    cudaBindTexture=55 cudaCreateTextureObject=185,434 cudaDeviceReset=164 cudaEventCreate=133
+    cudaEventCreateWithFlags=134 cudaEventDestroy=136 cudaEventElapsedTime=139,486
+    cudaFuncGetAttributes=15 cudaGetDeviceCount=3 cudaGetDeviceProperties=4,440 cudaMemGetInfo=30
+    cudaProfilerStart=171 cudaProfilerStop=172 cudaSetDevice=16 cudaStreamCreate=129
+    cudaStreamCreateWithFlags=198 cudaStreamCreateWithPriority=202 cudaStreamDestroy=130,201
+    cudaThreadExit=123
 """)
 
 DRIVER_CALLS = _names_by_id("""

@@ -7,8 +7,9 @@ from overlace.formats.base import Format, Source
 from overlace.formats.nvprof.call_ids import DRIVER_CALLS, RUNTIME_CALLS
 from overlace.formats.sqlite import Database, has_table, looked_up, open_database
 from overlace.formats.tidy import conformed
+from overlace.notes import Note
 from overlace.trace.frameworks import nvtx
-from overlace.trace.tables import DeviceInfo, Trace, unread_work
+from overlace.trace.tables import COUNTER_PASSES, DeviceInfo, Trace, unread_work
 
 _STRINGS = "StringTable"
 _KERNELS = (cupti.TABLE_PREFIX + "CONCURRENT_KERNEL", cupti.TABLE_PREFIX + "KERNEL")
@@ -25,6 +26,7 @@ _STREAMS = cupti.TABLE_PREFIX + "STREAM"
 _UNIFIED_MEMORY = cupti.TABLE_PREFIX + "UNIFIED_MEMORY_COUNTER"
 _LIFETIMES = cupti.TABLE_PREFIX + "MEMORY"  # With --track-memory-allocations.
 _ALLOCATIONS = cupti.TABLE_PREFIX + "MEMORY2"  # Since CUDA 11.2, a row for each call.
+_COUNTERS = (cupti.TABLE_PREFIX + "METRIC", cupti.TABLE_PREFIX + "EVENT")
 _CHILD_KERNELS = cupti.TABLE_PREFIX + "CDP_KERNEL"  # Launched by other kernels.
 
 _PLACE = {"context": "contextId", "stream": "streamId", "correlation": "correlationId"}
@@ -51,6 +53,11 @@ _SERIALISED_NOTE = (
     "nvprof ran kernels one at a time, as it does for --metrics, --events and "
     "--concurrent-kernels off. Record without these to see kernels overlap."
 )
+_COUNTER_PASSES_NOTE = Note(
+    COUNTER_PASSES,
+    "nvprof ran kernels one at a time to collect counters. For overlap, idle time and advice, "
+    "record without --metrics and --events.",
+)
 
 
 def _read(source: Source) -> Trace:
@@ -70,6 +77,8 @@ def _read(source: Source) -> Trace:
         calls = _with_awaited(calls.with_columns(process), database, contexts, process)
         unified, children = map(database.row_count, (_UNIFIED_MEMORY, _CHILD_KERNELS))
         notes = (_SERIALISED_NOTE,) if database.row_count(_KERNELS[1]) else ()
+        if any(map(database.row_count, _COUNTERS)):
+            notes = (_COUNTER_PASSES_NOTE,)
         tables = {"activities": activities, "streams": _streams(database, contexts)}
         if any(map(database.row_count, (_ALLOCATIONS, _LIFETIMES))):
             tables["allocations"] = _allocations(database)

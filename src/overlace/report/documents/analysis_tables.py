@@ -9,6 +9,7 @@ import polars as pl
 from overlace.analysis.breakdown import used_devices
 from overlace.analysis.memory import memory_line
 from overlace.job.results import Analysis
+from overlace.notes import code_of
 from overlace.report.document import (
     Block,
     Column,
@@ -34,6 +35,7 @@ from overlace.report.documents.step_kinds import kind_tables, step_facts
 from overlace.report.words import IDLE_CAUSES, PARTS
 from overlace.trace.frameworks.host_ranges import short_range_name
 from overlace.trace.frameworks.names import abbreviated_kernel
+from overlace.trace.tables import COUNTER_PASSES
 from overlace.units import (
     SECOND,
     format_bytes,
@@ -68,6 +70,8 @@ class AnalysisTables(ScopedTables):
         super().__init__(result)
         self.idle = self._by_time(result.idle, pl.col("cause").replace(IDLE_CAUSES))
         self.path = self._by_time(result.critical_path, pl.col("part").replace(PARTS))
+        if COUNTER_PASSES in map(code_of, result.notes):  # The gaps are not the program's.
+            self.idle, self.path = self.idle.clear(), self.path.clear()
         cause = pl.col("cause").replace(_NO_OVERLAP_CAUSES)
         limited = pl.format("{} ({})", cause, pl.col("limit").str.replace_all("_", " "))
         self.no_overlap = self._by_time(result.no_overlap, pl.coalesce(limited, cause))
