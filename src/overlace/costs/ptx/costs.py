@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _INTEGER_DIVISION, _REFINEMENT_STEPS = 18, 6
 
 
 def instruction_cost(instruction: Instruction) -> dict[str, float]:
-    """Counts for one execution. `warp_` and `tensor_` counts are a warp's, the others a thread's."""
+    """Counts for one execution. Each is a warp's or a thread's, as in `Launches`."""
     operation, modifiers = instruction.operation, instruction.modifiers
     types = types_of(instruction) or ["b32"]
     kind, is_float = types[0], any("f" in kind for kind in types)
@@ -36,6 +37,10 @@ def instruction_cost(instruction: Instruction) -> dict[str, float]:
         return {}
     if operation in ("mma", "wgmma") or (operation == "wmma" and "mma" in modifiers):
         return _tensor_cost(instruction)
+    if operation == "bra":
+        return {"warp_instructions": 1, "branch_instructions": 1}
+    if operation == "wmma":
+        return {"warp_instructions": 4}
     if operation in ("bar", "barrier") and "warp" not in modifiers:
         return {"warp_instructions": 1, "barriers": 1}
     if not is_float:
@@ -71,13 +76,45 @@ def access_bytes(instruction: Instruction) -> int:
     """What one thread loads or stores."""
     if instruction.operation == "cp":
         return int(instruction.operands[2]) if instruction.operands[2].isdigit() else 16
-    if instruction.operation == "wmma":
-        return 16 * 16 * bits_of((types_of(instruction) or ["b32"])[-1]) // 8 // WARP
+    if instruction.operation == "wmma":  # Of one quarter of the tile.
+        return 8 * 8 * bits_of((types_of(instruction) or ["b32"])[-1]) // 8 // WARP
     if instruction.operation == "ldmatrix":
         fragment = next(operand for operand in instruction.operands if operand.startswith("{"))
         return 4 * (fragment.count(",") + 1)
     vector = next((int(m[1:]) for m in instruction.modifiers if re.fullmatch(r"v\d", m)), 1)
     return max(vector * bits_of((types_of(instruction) or ["b32"])[0]) // 8, 1)
+
+
+def tile_offsets(instruction: Instruction, stride: Ints, threads: int) -> list[Ints]:
+    """A warp moves a 16x16 tile in four accesses of 8x8, with four lanes to a row."""
+    row, pair = np.divmod(np.arange(threads) % WARP, 4)
+    corners = (down * stride + across for down in (0, 8) for across in (0, 8))
+    return [(at + row * stride + 2 * pair) * access_bytes(instruction) // 2 for at in corners]
+
+
+def merged_loads(instructions: list[Instruction]) -> dict[int, Instruction | None]:
+    """By place in a basic block: the assembler reads four adjacent words of shared memory at once.
+
+    The first of them becomes the wide load, and the others None. It needs an aligned address.
+    """
+    runs: dict[str, dict[int, int]] = {}  # By address register, the place of each offset's load.
+    merged: dict[int, Instruction | None] = {}
+    for place, instruction in enumerate(instructions):
+        is_load = instruction.operation == "ld" and not instruction.guard
+        if is_load and re.fullmatch(r"shared\.[fsub]32", ".".join(instruction.modifiers)):
+            name, _, offset = instruction.operands[1].strip("[]").partition("+")
+            run, start = runs.setdefault(name, {}), int(offset or 0) // 16 * 16
+            run[int(offset or 0)] = place
+            if run.keys() >= {*range(start, start + 16, 4)}:
+                places = [run.pop(at) for at in range(start, start + 16, 4)]
+                first = instructions[places[0]]
+                merged |= dict.fromkeys(places)
+                merged[places[0]] = replace(first, modifiers=("shared", "v4", "b32"))
+        elif instruction.operation in ("bar", "barrier") or "shared" in instruction.modifiers:
+            runs = runs if instruction.operation == "ld" else {}
+        elif instruction.operands:
+            runs.pop(instruction.operands[0], None)
+    return merged
 
 
 def distinct_in_warps(units: Ints, active: Flags) -> Ints:

@@ -10,8 +10,9 @@ from pathlib import Path
 from overlace.backends.nvrtc import CompiledKernel
 from overlace.costs.ptx import signatures
 from overlace.costs.ptx.blocks import Dim3, PtxKernel, SourceLocation, parse_kernels
+from overlace.costs.ptx.caches import refetched_bytes
 from overlace.costs.ptx.compiling import PTX_TARGET, Compiler
-from overlace.costs.ptx.notes import assumptions, flags_for, merged, reasons_for_no_time
+from overlace.costs.ptx.notes import assumptions, doubt, flags_for, merged, reasons_for_no_time
 from overlace.costs.ptx.stated_block import stated_block
 from overlace.costs.ptx.ties import block_tie
 from overlace.costs.ptx.values import STRUCTURE, Unknown
@@ -19,13 +20,14 @@ from overlace.costs.ptx.walk import WalkResult, walk
 from overlace.errors import OverlaceError, suggestion
 from overlace.formats.base import Source
 from overlace.hardware.device import Device
+from overlace.hardware.occupancy import occupancy
 
 _USUAL_BLOCK = 256
 _MAX_STEPS, _MAX_STEPS_OF_FILE = 500_000, 5_000_000  # The first takes a few seconds.
 _MATRIX_SIDE = re.compile(r"(?i)[nmwh]|n[xy]|ld\w?|\w*(width|height|rows|cols|columns)\w?")
 _TRAFFIC = (
     "Counts come from the PTX of a sample of blocks. Assumed: L1 serves a block's repeated reads, "
-    "each byte that the kernel touches crosses DRAM once, and pointers do not overlap."
+    "L2 starts empty and serves those of blocks that run at once, and pointers do not overlap."
 )
 
 
@@ -49,6 +51,7 @@ class SourceKernel:
     columns: dict[str, float]  # For `Launches.of`.
     notes: list[str]  # About the whole file, the same for each of its kernels.
     block_tie: str | None  # Why the block's shape cannot change. None: it can.
+    doubt: tuple[float, float]  # Factors by which assumptions widen the interval, down and up.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -104,7 +107,7 @@ def count_source(source: Source, device: Device, options: SourceOptions) -> list
             _follow(own[symbol], options, max_steps)
         for symbol in looping.keys() - own.keys():
             looping[symbol].remarks.append("in a header, --trips counts trips after unrolling.")
-    columns = [_columns(kernel, options) for kernel in kernels]
+    columns = [_columns(kernel, device, options) for kernel in kernels]
     notes = list(_notes(kernels, path, options))
     if any("warp_instructions" in counted for counted in columns):
         notes.append(_TRAFFIC)
@@ -117,7 +120,13 @@ def count_source(source: Source, device: Device, options: SourceOptions) -> list
         )
     return [
         SourceKernel(
-            name=signatures.demangled(k.compiled.symbol), columns=c, notes=notes, block_tie=k.tie
+            name=signatures.demangled(k.compiled.symbol),
+            columns=c,
+            notes=notes,
+            block_tie=k.tie,
+            doubt=doubt(
+                k.walked, k.compiled.spilled_bytes, c.get("dram_bytes", 0), device.l2_bytes
+            ),
         )
         for k, c in zip(kernels, columns, strict=True)
     ]
@@ -229,7 +238,7 @@ def _without_unrolling(text: str, loops: Iterable[SourceLocation]) -> str:
     return "\n".join(lines)
 
 
-def _columns(kernel: _Kernel, options: SourceOptions) -> dict[str, float]:
+def _columns(kernel: _Kernel, device: Device, options: SourceOptions) -> dict[str, float]:
     dynamic_bytes = options.shared_bytes or 0
     columns: dict[str, float] = {
         "threads_per_block": math.prod(kernel.block),
@@ -242,6 +251,17 @@ def _columns(kernel: _Kernel, options: SourceOptions) -> dict[str, float]:
         columns["blocks"] = math.prod(options.grid)
     if kernel.walked and not any(reasons_for_no_time(kernel.walked, options.trips)):
         columns |= kernel.walked.counts or {}
+    if "dram_bytes" in columns and kernel.walked and options.grid:
+        fit = occupancy(
+            device.limits,
+            threads_per_block=columns["threads_per_block"],
+            registers_per_thread=columns["registers"],
+            shared_bytes_per_block=columns["shared_bytes"],
+        )
+        resident = fit.blocks_per_sm.item() * (device.sm_count or 1)
+        columns["dram_bytes"] += refetched_bytes(
+            kernel.walked.reads, options.grid, resident, device.l2_bytes or math.inf
+        )
     return columns
 
 

@@ -1,5 +1,6 @@
 """What counting a kernel from source lacks or assumes. Kernels with the same remark share a note."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 
 from overlace.costs.ptx.values import DATA, STRUCTURE, Unknown
@@ -66,6 +67,32 @@ def assumptions(walked: WalkResult, trips: Mapping[int | None, int]) -> Iterator
     loop_lines = {location.line for location in walked.unknown_loops}
     if unused := sorted(line for line in trips if line is not None and line not in loop_lines):
         yield f"no loop in line {', '.join(map(str, unused))} needs --trips, so it is not used."
+
+
+def doubt(
+    walked: WalkResult | None, spilled_bytes: int, dram_bytes: float, l2_bytes: float | None
+) -> tuple[float, float]:
+    """The factors by which the time may be shorter and longer than its counts allow.
+
+    They are judgements: too few kernels have been measured beside their source to fit them.
+    """
+    if not walked:
+        return 1, 1
+    distinct_bytes = sum(buffer.distinct_bytes for buffer in walked.reads)
+    once_bytes = (walked.counts or {}).get("dram_bytes", dram_bytes)
+    factors = (
+        (True, 1.15, 1.15),  # The assembler's instructions are not quite those of the PTX.
+        (walked.guessed_branches, 1.4, 1),
+        (walked.unknown_addresses >= DATA, 3, 1),
+        (walked.unknown_addresses - DATA, 1.5, 2),
+        (walked.has_calls or walked.has_local_arrays or spilled_bytes, 1, 2),
+        (0 < distinct_bytes < (l2_bytes or 0), 1.3, 1),  # An earlier kernel may have left it in L2.
+        (dram_bytes > 1.5 * once_bytes, 1, 1.5),  # Blocks drift apart, and then share less.
+    )
+    return (
+        math.prod(down for applies, down, _ in factors if applies),
+        math.prod(up for applies, _, up in factors if applies),
+    )
 
 
 def flags_for(unknown: Unknown) -> str:

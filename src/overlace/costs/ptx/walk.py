@@ -13,7 +13,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from overlace.costs.ptx.blocks import BasicBlock, Dim3, Instruction, PtxKernel, SourceLocation
-from overlace.costs.ptx.costs import ATOMICS, WARP, access_bytes, instruction_cost
+from overlace.costs.ptx.caches import BufferReads
+from overlace.costs.ptx.costs import ATOMICS, WARP, instruction_cost, merged_loads, tile_offsets
 from overlace.costs.ptx.loops import WINDOW, LoopVisit, Snapshot, skip, windows_to_skip
 from overlace.costs.ptx.sampling import MAX_BLOCKS, sampled_blocks, special_registers
 from overlace.costs.ptx.tally import BUFFER_BITS, Tally
@@ -42,7 +43,9 @@ class WalkResult:
     unknown_loops: dict[SourceLocation, Unknown] = field(default_factory=dict)
     guessed_branches: dict[int, Unknown] = field(default_factory=dict)  # By line.
     unknown_addresses: Unknown = frozenset()
+    reads: list[BufferReads] = field(default_factory=list)
     has_calls: bool = False
+    has_local_arrays: bool = False
     shared_reach_bytes: int = 0  # The furthest that a thread went into a shared array.
 
 
@@ -104,20 +107,29 @@ class _Walk:
         self.tally = Tally(np.repeat(weights, warps), np.repeat(np.arange(len(sampled)), warps))
         self.registers = special_registers(grid, block, np.repeat(sampled, warps * WARP), thread)
         self.buffer_count = self.steps = 0
+        self.thread_count = len(thread)
         self.arguments = {name: self._argument(given) for name, given in arguments.items()}
         self.waiting: dict[int, Flags] = {0: thread < threads}  # The threads at each basic block.
         self.gaps: dict[str, Ints] = {}  # For each predicate, its comparison's left minus right.
         self.visits: dict[int, dict[int, LoopVisit]] = {}  # By loop, then by exit block.
         warp_sizes = {i.operands[0] for i in kernel.instructions if i.operands[1:] == ("WARP_SZ",)}
         self.costs = [_cost(block, {"WARP_SZ", *warp_sizes}) for block in self.blocks]
+        self.merged = [merged_loads(block.instructions) for block in self.blocks]
 
     def run(self, max_steps: int) -> None:
         while self.waiting and self.steps < max_steps:
             index = min(self.waiting, key=lambda index: self.blocks[index].rank)
             block, active = self.blocks[index], self.waiting.pop(index)
             self.tally.add_instructions(self.costs[index], active)
-            for instruction in block.instructions:
-                self._execute(instruction, active)
+            merged = self.merged[index]
+            for place, instruction in enumerate(block.instructions):
+                if place not in merged or not self._is_aligned(instruction, active):
+                    self._execute(instruction, active)
+                elif wide := merged[place]:
+                    self._execute(wide, active)
+                else:
+                    self.tally.add_instructions({"warp_instructions": -1}, active)
+                    self.registers[instruction.operands[0]] = DATA
             self.steps += len(block.instructions) + _STEPS_PER_BLOCK
             if block.branch:
                 taken = self._taken(index, block.branch, active)
@@ -126,6 +138,11 @@ class _Walk:
             elif block.successors:
                 self._move(block, block.successors[0], active)
         self.result.counts = None if self.waiting else self.tally.counts()
+        self.result.reads = self.tally.reads()
+
+    def _is_aligned(self, load: Instruction, active: Flags) -> bool:
+        base = self._value(load.operands[1].strip("[]").partition("+")[0])
+        return not isinstance(base, frozenset) and not np.any(active & (base % 16 != 0))
 
     def _move(self, block: BasicBlock, target: int, threads: Flags) -> None:
         if threads.any():
@@ -225,19 +242,17 @@ class _Walk:
 
     def _access(self, instruction: Instruction, active: Flags) -> None:
         operation, modifiers = instruction.operation, instruction.modifiers
-        if operation not in _ACCESSES or {"param", "const", "local"}.intersection(modifiers):
+        if operation not in _ACCESSES or {"param", "const"}.intersection(modifiers):
             return
         addresses = [operand.strip("[]") for operand in instruction.operands if operand[0] == "["]
         if operation == "cp" and len(addresses) != 2:
             return
         name, _, offset = addresses[-1].partition("+")
         address = self._value(name)
-        if isinstance(address, frozenset):
-            self.result.unknown_addresses |= address
-        elif operation == "wmma":
-            address = address + int(offset or 0) + self._tile_offsets(instruction, len(active))
-        else:
+        if not isinstance(address, frozenset):
             address = address + int(offset or 0)
+        elif "local" not in modifiers:
+            self.result.unknown_addresses |= address
         if not isinstance(address, frozenset) and active.any():
             first = np.broadcast_to(address, active.shape)[active.argmax()]
             modifiers += tuple(space for space, at in _WINDOWS.items() if 0 <= first - at < 2**32)
@@ -245,21 +260,23 @@ class _Walk:
                 reach = int(np.where(active, address % 2**32, 0).max()) + 1 - _SHARED_VARIABLE
                 self.result.shared_reach_bytes = max(self.result.shared_reach_bytes, reach)
         if "local" in modifiers:
+            self.result.has_local_arrays = True
+            self.tally.add_local_access(instruction, active)
             return
-        if "shared" in modifiers:
-            self.tally.add_shared_access(instruction, address, active)
-        if "global" in modifiers or "shared" not in modifiers:
-            self.tally.add_global_access(instruction, address, active)
-            if operation in ATOMICS:
-                self.tally.add_global_atomic(instruction, address, active)
+        for part in self._tile(instruction, address) if operation == "wmma" else [address]:
+            if "shared" in modifiers:
+                self.tally.add_shared_access(instruction, part, active)
+            if "global" in modifiers or "shared" not in modifiers:
+                self.tally.add_global_access(instruction, part, active)
+                if operation in ATOMICS:
+                    self.tally.add_global_atomic(instruction, part, active)
 
-    def _tile_offsets(self, instruction: Instruction, threads: int) -> Ints:
-        """A warp moves a 16x16 tile, two lanes to a row. The last operand is the rows' stride."""
-        row, half = np.divmod(np.arange(threads) % WARP, 2)
+    def _tile(self, instruction: Instruction, address: Value) -> list[Value]:
+        """The addresses of each access to it. The last operand is the rows' stride."""
         stride = self._value(instruction.operands[-1]) if instruction.operands[2:] else DATA
-        if isinstance(stride, frozenset):
-            stride = np.asarray(16)
-        return np.asarray((row * stride + half * 8) * access_bytes(instruction) // 8)
+        stride = np.asarray(16) if isinstance(stride, frozenset) else stride
+        offsets = tile_offsets(instruction, stride, self.thread_count)
+        return [address if isinstance(address, frozenset) else address + at for at in offsets]
 
     def _value(self, operand: str) -> Value:
         if operand not in self.registers:
