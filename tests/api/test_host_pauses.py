@@ -1,5 +1,6 @@
 """Pauses of the host and lost steps that no range names."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -82,3 +83,53 @@ def test_idle_time_goes_to_the_function_that_launches_nothing(tmp_path: Path) ->
         gpu.launch(ADD, 1000)
         gpu.synchronize()
     assert "preprocess" in verdict_of(gpu, tmp_path)
+
+
+@pytest.mark.parametrize("how", ["generated", "loaded", "dynamo"])
+def test_a_larger_batch_does_not_compile_for_longer(tmp_path: Path, how: str) -> None:
+    gpu = PretendGpu()
+    with gpu.range("ProfilerStep#1"):
+        with gpu.range("aten::scaled_dot_product_attention", "cpu_op"):
+            gpu.launch("flash_fwd_kernel", 1000)
+        with gpu.range("compile (dynamo_timed)" if how == "dynamo" else "model"):
+            gpu.think(150_000)
+        if how == "loaded":
+            gpu.call("cuModuleLoadData", 100)
+        gpu.launch("fused_mul_add" if how == "generated" else ADD, 1000)
+        gpu.synchronize()
+    result = overlace.predict(gpu.save(tmp_path / "trace.json"), changes="batch=4")
+    assert 152e6 < result.predicted_step_ns < 160e6
+
+
+def test_a_graph_does_not_save_a_kernels_loading(tmp_path: Path) -> None:
+    gpu = PretendGpu()
+    gpu.copy("h2d", 1000, pinned=True)
+    for gpu.launch_cost in (150, 5, 5, 5, 5, 5, 5, 5):
+        gpu.launch("add", 2)
+    result = overlace.predict(gpu.save(tmp_path / "trace.json"), changes="graph")
+    assert 150_000 < result.predicted_ns <= result.baseline_ns
+
+
+@pytest.mark.parametrize(
+    ("loader", "step_ms"), [("_MultiProcessingDataLoaderIter", 10), ("", 10), ("DataLoader", 7)]
+)
+def test_faster_kernels_wait_longer_for_a_loaders_workers(
+    tmp_path: Path, loader: str, step_ms: int
+) -> None:
+    gpu = PretendGpu()
+    for _ in range(8):
+        with gpu.range(loader) if loader else nullcontext():
+            gpu.think(4000)
+        with gpu.range("iteration"):
+            gpu.copy("h2d", 10**5, pinned=True)
+            gpu.launch(ADD, 6000)
+            gpu.synchronize()
+    path = gpu.save(tmp_path / "trace.json")
+    faster, both = (
+        overlace.predict(path, changes=f"speed=.:2{more}").predicted_step_ns
+        for more in ("", " + overlap=DataLoader:4")
+    )
+    assert faster == pytest.approx(step_ms * 1e6, rel=0.01)
+    assert both == pytest.approx(3e6, rel=0.02)
+    advice = overlace.analyze(path).advice
+    assert any("idle for nearly all of that" in one.why for one in advice)

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import overlace
+from examples.pretend_gpu import PretendGpu
 from examples.synthetic_job import GRADIENT_BYTES, TRANSFER_US, write_job
 from overlace import OverlaceError
 from overlace.job import workers
@@ -311,3 +312,20 @@ def test_bus_bandwidth_is_a_lower_bound_while_a_rank_is_absent(job, count):
 
     assert result.collectives["bus_is_lower_bound"].to_list() == [count < 4]
     assert ("at least" in RankTables(result).collectives_line()) == (count < 4)
+
+
+@pytest.mark.parametrize(("size", "transfer_us"), [(8192, 8 * 12), (2**24, 8 * 12 + 2000)])
+def test_the_long_tail_of_a_small_collective_is_waiting(tmp_path, size, transfer_us):
+    stated = {"Collective name": "all_to_all", "Group size": 2, "dtype": "Byte"}
+    stated |= {"In msg nelems": size, "Out msg nelems": size}
+    for rank in range(2):
+        gpu = PretendGpu()
+        for turn in range(8):
+            gpu.launch("ncclDevKernel_SendRecv", 12 + 2000 * (turn == 5), **stated)
+            gpu.synchronize()
+        gpu.save(tmp_path / f"rank{rank}.json")
+
+    (row,) = overlace.analyze(tmp_path, advice=False).collectives.to_dicts()
+
+    assert row["transfer_ns"] == transfer_us * 1000
+    assert row["transfer_ns"] + row["wait_ns"] == row["sum_ns"]

@@ -114,6 +114,8 @@ def test_evening_out_a_straggler_gives_the_even_job(tmp_path):
     assert slow.likely([change]).step_ns == pytest.approx(even, rel=0.02)
     assert "nearly all are slower" in change.explain(slow.baseline).why
     assert saved_us(slow, "network=2") == pytest.approx(500, rel=0.15)
+    alone = slow.likely(parse_changes(["ranks=1"]))
+    assert alone.span_ns == pytest.approx(4 * alone.step_ns, rel=0.02)
 
 
 def mpi_job(path):

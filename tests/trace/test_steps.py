@@ -153,6 +153,20 @@ def test_a_range_narrows_the_analysis(saved, wanted, kernel_count, step_ns):
     assert result.replay.simulated_ns == result.replay.recorded_ns
 
 
+def test_a_range_around_steps_keeps_them(saved):
+    gpu = PretendGpu()
+    for phase, time_us in (("train", 900), ("validate", 300)):
+        with gpu.range(phase):
+            for _ in range(6):
+                with gpu.range("step"):
+                    gpu.launch("work", time_us)
+                    gpu.synchronize()
+
+    steps = overlace.analyze(saved(gpu), range="validate", advice=False).steps
+
+    assert (steps.count, steps.median_ns) == (6, approx(310 * US, abs=3 * US))
+
+
 @pytest.mark.parametrize(
     ("wanted", "message"),
     [

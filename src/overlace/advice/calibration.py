@@ -1,6 +1,6 @@
 """Makes a trace's forecaster: measures the replay's error, and takes the profiler's cost out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from overlace.advice.forecast import Forecaster
@@ -9,6 +9,7 @@ from overlace.errors import OverlaceError
 from overlace.lifting.profiler_cost import profiler_cost
 from overlace.lifting.recorder_cost import without_recorder
 from overlace.program.edits import host_work
+from overlace.program.edits.loader_pace import waits_for_workers, with_loader_pace
 from overlace.program.model import Program
 from overlace.program.timeline import Timeline
 from overlace.simulator.simulate import simulate, without_contention
@@ -89,14 +90,24 @@ def calibrate(
     program = without_recorder(program, replay.recorded_ns)
     if unprofiled_step_ns is not None:
         program = _with_unprofiled_step(program, unprofiled_step_ns)
-        return Forecaster(program, error, 0.0), replay
+        return _paced(Forecaster(program, error, 0.0)), replay
     share = overhead.host_share
     if not (unprofiled_program := _without_profiler_cost(program)):
         doubt = min(share + _launch_tracing_share(program), _MOST_DOUBT)
-        return Forecaster(program, error, doubt, replayed=simulated), replay
+        return _paced(Forecaster(program, error, doubt, replayed=simulated)), replay
     doubt = _ESTIMATE_ERROR * share / (1 - share) + _launch_tracing_share(unprofiled_program)
-    unprofiled = Forecaster(unprofiled_program, error, min(doubt, _MOST_DOUBT))
-    return Forecaster(program, error, 0.0, without_profiler=unprofiled, replayed=simulated), replay
+    unprofiled = _paced(Forecaster(unprofiled_program, error, min(doubt, _MOST_DOUBT)))
+    profiled = Forecaster(program, error, 0.0, without_profiler=unprofiled, replayed=simulated)
+    return _paced(profiled), replay
+
+
+def _paced(forecaster: Forecaster) -> Forecaster:
+    if not len(waits_for_workers(forecaster.program)):
+        return forecaster
+    program = with_loader_pace(forecaster.baseline)
+    return replace(
+        forecaster, program=program, replayed=replace(forecaster.baseline, program=program)
+    )
 
 
 def _poor_replay_note(replay: Replay) -> str | None:

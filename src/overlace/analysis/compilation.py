@@ -7,13 +7,12 @@ import numpy as np
 
 from overlace.analysis.study import Study
 from overlace.notes import Note
+from overlace.program.edits import host_work
 from overlace.trace.arrays import NONE, Flags, Ints, at
 from overlace.trace.frameworks import compiler_ranges
-from overlace.trace.frameworks.pauses import JIT_KERNEL
-from overlace.units import MS, counted, format_ns
+from overlace.units import counted, format_ns
 
 _NOTABLE = 0.02  # Of the steady steps' time.
-_JIT_NS = 20 * MS  # No compiler is done sooner.
 _NOTABLE_JIT = 0.1
 
 
@@ -77,16 +76,10 @@ def _in_steady_steps(study: Study, rows: Ints) -> Flags:
 
 def jit_note(study: Study) -> Note | None:
     """A long pause just before a generated kernel's first launch is its compilation."""
-    program, timeline, ops = study.program, study.timeline, study.program.ops
-    is_generated = np.array([bool(JIT_KERNEL.search(n)) for n in program.op_names], np.bool_)
-    rows = np.flatnonzero(is_generated[ops.name] & (ops.call != NONE))
-    rows = rows[np.argsort(timeline.op_start_ns[rows], kind="stable")]
-    first = rows[np.unique(ops.name[rows], return_index=True)[1]]
+    program, timeline, calls = study.program, study.timeline, study.program.calls
     # The span begins with the first operation, and holds no pause before that.
-    first = first[timeline.op_start_ns[first] > timeline.extent_ns[0]]
-    call = np.unique(ops.call[first[program.in_focus(ops.step[first])]])
-    pauses_ns = program.calls.think_ns[call]
-    pauses_ns = pauses_ns[pauses_ns > _JIT_NS]
+    is_inside = program.in_focus(calls.step) & (timeline.call_start_ns > timeline.extent_ns[0])
+    pauses_ns = calls.think_ns[host_work.jit_calls(program) & is_inside]
     if pauses_ns.sum() <= _NOTABLE_JIT * timeline.measure_ns * program.repetitions:
         return None
     return Note(

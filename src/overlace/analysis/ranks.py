@@ -7,7 +7,7 @@ import polars as pl
 from overlace.program.scope import SPAN, STEP, Scope
 from overlace.trace.frameworks.communication import RING_PASSES
 from overlace.trace.ranks.exchanges import ON_HOST
-from overlace.units import SECOND, format_ns, format_share
+from overlace.units import SECOND, US, format_ns, format_share
 
 FIGURES = ("step_ns", "compute_ns", "copy_ns", "communication_ns", "idle_ns", "waiting_ns")
 RANKS = pl.Schema(
@@ -33,6 +33,8 @@ _WEIGHTS = {SPAN: pl.lit(1), STEP: pl.col("weight")}  # Of an exchange, in each 
 _NOTABLE_WAIT = 0.02  # Of the step.
 _STANDS_OUT = 1.5  # Times the wait that the next rank causes.
 _RATED_BYTES = 65536  # A smaller collective is bound by latency, so its bandwidth means nothing.
+_MOST_LATENCY_NS = 50 * US  # For each member of such a collective, even over TCP.
+_HELD_UP = 5  # Times its usual transfer.
 _LARGE_BYTES = 2**23  # From here on, a collective comes near its link's rate.
 
 
@@ -44,14 +46,30 @@ class Straggler:
     cause: str
 
 
+def _with_tails_as_waits(exchanges: pl.DataFrame) -> pl.DataFrame:
+    """So few bytes cannot take far longer than usual: the collective was held up, as on a shared GPU."""
+    transfer_ns = pl.col("transfer_ns")
+    is_small = pl.col("bytes").lt(_RATED_BYTES) & pl.col("device").ne(ON_HOST) & pl.col("awaits")
+    most_ns = _MOST_LATENCY_NS * pl.col("members").fill_null(pl.len().over("match_id"))
+    quick_ns = transfer_ns.filter(is_small).quantile(0.25, "lower").over("channel", "bytes")
+    usual_ns = pl.min_horizontal(quick_ns.cast(pl.Int64), most_ns)
+    is_held = is_small & (transfer_ns > pl.max_horizontal(_HELD_UP * usual_ns, most_ns))
+    tail_ns = pl.when(is_held).then(transfer_ns - usual_ns).otherwise(0)
+    return exchanges.with_columns(transfer_ns - tail_ns, pl.col("wait_ns") + tail_ns)
+
+
 def collective_table(exchanges: pl.DataFrame, job_ranks: int = 0) -> pl.DataFrame:
     """Times are a rank's mean."""
     is_matched, members = pl.col("match_id").is_not_null(), pl.col("members")
     largest_match = pl.when(is_matched).then("match_size").max().over("channel")
-    sized = exchanges.with_columns(match_size=pl.len().over("match_id")).with_columns(
-        members.fill_null(largest_match).cast(pl.Int64),
-        may_lack_members=members.is_null() & (pl.col("rank").n_unique() < job_ranks),
-        on=pl.when(device=ON_HOST).then(pl.lit("host")).otherwise(pl.lit("device")),
+    sized = (
+        _with_tails_as_waits(exchanges)
+        .with_columns(match_size=pl.len().over("match_id"))
+        .with_columns(
+            members.fill_null(largest_match).cast(pl.Int64),
+            may_lack_members=members.is_null() & (pl.col("rank").n_unique() < job_ranks),
+            on=pl.when(device=ON_HOST).then(pl.lit("host")).otherwise(pl.lit("device")),
+        )
     )
     # As nccl-tests count it: the bytes that each rank's link must carry.
     rings = pl.col("name").replace_strict(RING_PASSES, default=None, return_dtype=pl.Int64)

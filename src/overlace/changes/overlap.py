@@ -46,7 +46,7 @@ from overlace.trace.frameworks.host_ranges import (
 from overlace.trace.frameworks.source_lines import directive_line
 from overlace.trace.intervals import Intervals
 from overlace.trace.tables import Kind
-from overlace.units import US, format_ns
+from overlace.units import US, format_ns, format_share
 
 # A worker competes with the launching thread for the CPU, and in Python for the interpreter.
 _WORST_SHARE_LEFT = 0.2
@@ -196,7 +196,7 @@ class Overlap(PatternChange):
 
     def explain(self, timeline: Timeline) -> Explanation:
         program = timeline.program
-        rows = outermost(program, matching_ranges(program, self.pattern))
+        rows = matches = outermost(program, matching_ranges(program, self.pattern))
         name = short_range_name(program.range_families[program.ranges.name[rows[0]]])
         is_typical = _typical_steps(timeline)
         typical = rows[at(is_typical, step_of(program, rows), False)]
@@ -209,8 +209,13 @@ class Overlap(PatternChange):
             owner[np.argmax(np.diff(timeline.range_times_ns(rows), axis=0))] if len(rows) else NONE
         )
         inside = Intervals.union(*timeline.range_times_ns(rows[owner == process]))
-        idle = inside - timeline.busy(program.op_process == process)
-        count = max(int(is_typical[program.steps.process == process].sum()), 1)
+        is_typical = is_typical & (program.steps.process == process)
+        own = matches[program.call_process[program.ranges.begin_call[matches]] == process]
+        idle = Intervals.union(*timeline.range_times_ns(own))
+        idle -= timeline.busy(program.op_process == process)
+        if is_typical.any():  # As in the table of ranges, idle time counts in the GPU's steps.
+            idle &= Intervals.union(*(ns[is_typical] for ns in timeline.step_windows_ns()))
+        count = max(int(is_typical.sum()), 1)
         title = f'Overlap "{name}" with GPU work'
         sooner = "Launch the next kernels before it"
         how = remedy(
@@ -228,10 +233,10 @@ class Overlap(PatternChange):
                 workers += " times its present value"
             how = f"Raise the {name}'s num_workers to at least {workers}, or load each item faster."
         is_all = idle.total > _NEARLY_ALL * inside.total
-        idle_time = "nearly all" if is_all else format_ns(idle.total / count)
+        idle_share = "nearly all" if is_all else format_share(idle.total, inside.total)
         why = (
             f"{name} takes the host {format_ns(inside.total / count)}{program.scope.per}, "
-            f"and the GPU is idle for {idle_time} of that."
+            f"and the GPU is idle for {idle_share} of that."
         )
         return Explanation(title=title, why=why, how=how, ranges=rows)
 

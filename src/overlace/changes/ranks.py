@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from overlace.changes.base import Change
+from overlace.changes.straggler import Straggler
 from overlace.costs.collectives import collective_ns, gpus_per_node, network_rate
 from overlace.errors import OverlaceError
 from overlace.hardware.device import Device
@@ -103,7 +104,7 @@ class Ranks(Change):
         if (scatters := sized.kind == "reduce_scatter").any():
             program = _with_shards(program, sized.members[scatters].max() / members[scatters].max())
         if count == 1:
-            return host_work.without_ops(program, program.ops.is_collective, with_operators=True)
+            return _alone(program)
         alone_ns = self._collective_times_ns(program, sized, members, scenario)
         keys = np.c_[program.ops.collective[sized.rows], members, sized.bytes]
         distinct, collective = np.unique(keys, axis=0, return_inverse=True)
@@ -179,6 +180,14 @@ class Ranks(Change):
             "each GPU, without congestion. Add network=RATE for another rate. Beyond one "
             "node, the prediction and its interval are modelled and unchecked."
         )
+
+
+def _alone(program: Program) -> Program:
+    """One rank has no straggler: every recorded rank stands for it at the median's pace."""
+    program = even = host_work.without_ops(program, program.ops.is_collective, with_operators=True)
+    for rank in sorted({gpu.rank for gpu in program.gpus}):
+        even = Straggler(rank).apply(even, Scenario.LIKELY)
+    return replace(even, notes=program.notes)
 
 
 def _with_shards(program: Program, growth: float) -> Program:

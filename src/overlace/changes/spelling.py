@@ -10,6 +10,7 @@ from overlace.changes.base import Change, Turn
 from overlace.changes.limits import refuse_too_large, refuse_too_long
 from overlace.errors import OverlaceError, suggestion
 from overlace.program.costing.scenario import Scenario
+from overlace.program.edits.loader_pace import at_loader_pace
 from overlace.program.model import Program
 
 # A plus inside a pattern is left alone, unless a word and spaces make it look like a join.
@@ -68,7 +69,9 @@ def apply_all(
     program: Program, applied: Sequence[Change], scenario: Scenario = Scenario.LIKELY
 ) -> Program:
     refuse_too_large(program, applied)
+    given = program
     for change in communication_last(_compiled_last(applied)):
         before, program = program, change.apply(program, scenario)
         refuse_too_long(change, before, program)
-    return program
+    # At best, the workers were only short of the CPU time that a change frees.
+    return program if scenario is Scenario.BEST else at_loader_pace(given, program)

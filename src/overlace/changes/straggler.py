@@ -154,12 +154,13 @@ class Straggler(Change):
     ) -> _Totals:
         size = int(names.max(initial=0)) + 1
 
-        def of(rank: int) -> Floats:
-            own = rows & (ranks == rank)
-            return np.bincount(names[own], amounts[own], size) / self._steps(program, rank)
-
-        others = np.array([of(r) for r in {gpu.rank for gpu in program.gpus} - {self.rank}])
-        return _Totals(of(self.rank), np.median(others, axis=0), float(np.median(others.sum(1))))
+        present = sorted({gpu.rank for gpu in program.gpus})
+        rows = rows & np.isin(ranks, present)
+        keys = np.searchsorted(present, ranks[rows]) * size + names[rows]
+        totals = np.bincount(keys, amounts[rows], len(present) * size).reshape(-1, size)
+        totals = totals / [[self._steps(program, rank)] for rank in present]
+        others = np.delete(totals, own := present.index(self.rank), axis=0)
+        return _Totals(totals[own], np.median(others, axis=0), float(np.median(others.sum(1))))
 
     def _steps(self, program: Program, rank: int | None = None) -> int:
         threads, steps = program.threads, program.steps

@@ -127,6 +127,7 @@ def _timeline(linked: Linked, steps: FoundSteps) -> tuple[Timeline, pl.DataFrame
             kind=step_kind,
             is_steady=~steps.is_lost,
             is_lone=np.full(step_count, steps.are_apart),
+            loader_pace_ns=np.zeros(step_count, np.int64),
             is_uneven=np.zeros(step_count, dtype=np.bool_),
         ),
         latencies=constants,

@@ -34,12 +34,15 @@ from overlace.program.tables import (
     Waits,
 )
 from overlace.trace.arrays import (
+    NEVER,
+    NONE,
     Flags,
     Floats,
     Ints,
     at,
     filled,
     flags_at,
+    min_by,
     one_of,
     starts_group,
 )
@@ -54,6 +57,8 @@ USUAL_DUPLEX_RATE = 0.85
 USUAL_QUEUES = 8
 USUAL_CALL_NS = 5 * US  # For a kind of call that the trace has no example of.
 _FIRST_LAUNCH_NS = 1 * MS
+# Less will do for a kernel that has not run before, if usual launches are so many times quicker.
+_LAZY_LOAD_NS, _LAZY_LOAD_LAUNCHES = 100 * US, 10
 
 
 class Sharing(Enum):
@@ -187,7 +192,20 @@ class Program:
         """Flag launches so slow that they must have loaded their code."""
         calls = self.calls
         launches = (calls.kind == CallKind.LAUNCH) & flags_at(self.ops.call, len(calls))
-        return launches & (calls.cost_ns + calls.return_ns > _FIRST_LAUNCH_NS)
+        time_ns = (calls.cost_ns + calls.return_ns) * launches
+        is_slow = time_ns > _LAZY_LOAD_NS
+        if is_slow.any():
+            is_slow &= time_ns > _LAZY_LOAD_LAUNCHES * np.median(time_ns[launches])
+            is_slow &= flags_at(self.ops.call[self.first_runs], len(calls))
+        return is_slow | (time_ns > _FIRST_LAUNCH_NS)
+
+    @property
+    def first_runs(self) -> Flags:
+        """Flag the operation that is launched first under each name, on each GPU."""
+        key = self.op_gpu.astype(np.int64) * len(self.op_names) + self.ops.name
+        call = np.where(self.ops.call == NONE, NEVER, self.ops.call.astype(np.int64))
+        is_first: Flags = call == min_by(key, call, int(key.max(initial=0)) + 1)[key]
+        return is_first & (call != NEVER)
 
     @property
     def dialect(self) -> Dialect:

@@ -409,6 +409,7 @@ class Steps(Table):
     is_steady: Flags  # Neither warm-up, nor short of kernels that the profiler lost.
     is_lone: Flags  # Timed from its own range, and not from the end of the step before.
     is_uneven: Flags  # Slow steps recur, so the mean stands for the step, and not the median.
+    loader_pace_ns: Ints  # The least time to the next step that a loader's workers allow, or 0.
 
     @property
     def is_timed(self) -> Flags:

@@ -34,10 +34,30 @@ def select(linked: Linked, wanted: str, step_kinds: StepKinds) -> tuple[Linked, 
         raise OverlaceError(
             f'The range "{wanted}" launches no device work. Its host time is listed without --range.'
         )
+    inner = _steps_inside(linked, occurrences)
     linked = _cropped(linked, occurrences, np.ones(len(process), dtype=np.bool_))
+    if inner is not None:
+        return linked, inner
     steps = find_steps(linked)
     is_the_step = steps.windows["start_ns"].equals(apart.windows["start_ns"])
     return linked, steps if is_the_step else apart
+
+
+def _steps_inside(linked: Linked, occurrences: pl.DataFrame) -> FoundSteps | None:
+    """A range that occurs once and holds several of the trace's steps is a phase, not a step."""
+    if occurrences["process"].is_duplicated().any():
+        return None
+    steps = find_steps(linked)
+    phase = occurrences.select("process", from_ns="start_ns", to_ns="end_ns")
+    inside = (
+        steps.windows.join(phase, on="process", maintain_order="left")
+        .filter(pl.col("end_ns").is_between("from_ns", "to_ns", closed="right"))
+        .with_columns(pl.col("start_ns", "until_ns").clip("from_ns", "to_ns"))
+    )
+    are_layers = steps.may_be_layers and (linked.trace.ranges["kind"] == "operator").any()
+    if are_layers or inside.height < 2 * phase.height:
+        return None
+    return replace(steps, windows=inside.select(WINDOWS.names()))
 
 
 def _between_times(linked: Linked, start: str | None, end: str | None) -> Linked:

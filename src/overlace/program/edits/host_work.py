@@ -13,8 +13,13 @@ from overlace.program.places import named_ranges
 from overlace.program.tables import Calls, RangeKind, RemovedLaunches
 from overlace.trace.arrays import NONE, Flags, Floats, Ints, SortedGroups, filled, flags_at
 from overlace.trace.frameworks.call_kinds import CallKind
+from overlace.trace.frameworks.compiler_ranges import COMPILER_WORK
 from overlace.trace.frameworks.host_ranges import is_data_loader
+from overlace.trace.frameworks.pauses import JIT_KERNEL
 from overlace.trace.intervals import Intervals
+from overlace.units import MS
+
+_JIT_NS = 20 * MS  # No compiler is done sooner.
 
 
 def all_work(program: Program) -> Intervals:
@@ -101,6 +106,21 @@ def _gaps(
     marks_ns.sort(kind="stable")
     rows = np.flatnonzero(np.diff(marks_ns) > longer_than_ns)
     return Intervals(marks_ns[rows], marks_ns[rows + 1])
+
+
+def jit_calls(program: Program) -> Flags:
+    """Flag the calls that follow a compilation: a generated kernel's first launch, or its load."""
+    ops, calls = program.ops, program.calls
+    is_generated = np.array([bool(JIT_KERNEL.search(n)) for n in program.op_names], np.bool_)
+    is_first = flags_at(ops.call[is_generated[ops.name] & program.first_runs], len(calls))
+    return (is_first | (calls.kind == CallKind.LOAD)) & (calls.think_ns > _JIT_NS)
+
+
+def compiling_work(program: Program) -> Intervals:
+    """It happens once, so no change to the work scales or saves it."""
+    compiles = named_ranges(program, lambda name: bool(COMPILER_WORK.match(name)))
+    pauses = work_of_calls(program, jit_calls(program), with_think=True)
+    return pauses | work_of_ranges(program, compiles)
 
 
 def scaled(program: Program, work: Intervals, time_factor: float) -> Program:

@@ -26,7 +26,7 @@ from overlace.units import MS
 # Data parallelism reduces gradients and gathers weights with these.
 _OF_PARAMETERS = ("all_reduce", "reduce_scatter", "all_gather", "broadcast", "reduce")
 _OWN_COMPUTING_NS = 1 * MS  # No dispatch takes this long between two operators or calls.
-_LOADER_BOUND = 0.1  # Of the host's work. Taking a batch that is ready costs less.
+LOADER_BOUND = 0.1  # Of the host's work. Taking a batch that is ready costs less.
 
 
 def trains(program: Program) -> bool:
@@ -98,7 +98,9 @@ def with_loading_scaled(program: Program, factor: float, *, with_unmarked: bool)
         plans = ranges.kind == RangeKind.OPERATOR
         plans &= host_work.count_in_ranges(program, launches) > 0
         silent = host_work.silent_work(program, _OWN_COMPUTING_NS)
-        loading |= silent - host_work.work_of_ranges(program, plans)
+        loading |= (
+            silent - host_work.work_of_ranges(program, plans) - host_work.compiling_work(program)
+        )
     if not len(loading):
         return program
     repeated = host_work.work_in_focus(program) | host_work.work_of_ranges(
@@ -109,7 +111,7 @@ def with_loading_scaled(program: Program, factor: float, *, with_unmarked: bool)
     host = host_work.work_of_calls(program, launchers, with_think=True) & repeated
     waited_ns = (loading & host).total
     has_workers = any(map(has_loader_workers, program.range_names)) or program.steps.is_uneven.any()
-    if has_workers and waited_ns > _LOADER_BOUND * host.total:
+    if has_workers and waited_ns > LOADER_BOUND * host.total:
         # The host only waits. Workers that keep it waiting are busy all step long.
         factor = max(1 + (factor - 1) * host.total / waited_ns, 0)
     return host_work.scaled(program, loading, factor)
