@@ -71,6 +71,7 @@ def test_where_shapes_grow_only_a_range_without_them_is_advised(saved):
 
     assert graphs[0].title.startswith("Launch mlp as a CUDA graph")
     assert "shapes grow" in next(n.why for n in result.not_advised if n.change == "graph")
+    assert "shapes grow" in overlace.predict(saved(two_phases(growth=4)), changes="graph").notes[0]
 
 
 def test_graphs_match_published_runs():

@@ -181,3 +181,16 @@ def test_a_wrong_range_gets_its_cause(saved, wanted, message):
     with pytest.raises(overlace.OverlaceError) as error:
         overlace.analyze(saved(loop("step {}")), range=wanted)
     assert message in str(error.value)
+
+
+def test_a_short_phase_with_far_fewer_launches_is_a_kind(saved):
+    gpu = PretendGpu()
+    for step in range(15):
+        with gpu.range(f"ProfilerStep#{step}"):
+            for _ in range(2 if step < 5 else 8):
+                gpu.launch("work", 100)
+            gpu.synchronize()
+
+    steps = overlace.analyze(saved(gpu), advice=False).steps
+
+    assert steps.outlier_count == 0 and len(steps.kinds) == 2

@@ -46,7 +46,9 @@ def _assumptions(program: Program) -> list[str]:
     is_fill = np.array([bool(re.search(FILLS, name)) for name in program.call_names], np.bool_)
     is_launch = one_of(calls.kind, (*LAUNCHES, *COPIES)) & ~at(is_fill, calls.name, False)
     if count := (is_launch & ~flags_at(ops.call, len(calls))).sum():
-        text = "{what} without device work in the trace: counted as host time."
+        text = (
+            "{what} ran nothing, being captured for a graph, empty or lost: counted as host time."
+        )
         notes.append(Note("empty_launches", text, what=counted(count, "launch", "launches")))
     if count := program.edges.is_inferred.sum():
         what = counted(count, "wait between streams is", "waits between streams are")

@@ -334,7 +334,8 @@ def _idle_between_calls(study: Study, gaps: Gaps) -> tuple[str, float]:
     until_ns = np.maximum(timeline.call_start_ns[after], timeline.call_end_ns[before])
     by_pair_ns = np.bincount(pair, idle.overlap(timeline.call_end_ns[before], until_ns))
     first, second = divmod(int(pairs[by_pair_ns.argmax()]), len(program.call_names))
-    words = f"between {program.call_names[first]} and {program.call_names[second]}"
+    following = "the next" if first == second else program.call_names[second]
+    words = f"between {program.call_names[first]} and {following}"
     return words, float(by_pair_ns.max()) / count
 
 

@@ -157,8 +157,8 @@ class Straggler(Change):
         present = sorted({gpu.rank for gpu in program.gpus})
         rows = rows & np.isin(ranks, present)
         keys = np.searchsorted(present, ranks[rows]) * size + names[rows]
-        totals = np.bincount(keys, amounts[rows], len(present) * size).reshape(-1, size)
-        totals = totals / [[self._steps(program, rank)] for rank in present]
+        sums = np.bincount(keys, amounts[rows], len(present) * size).reshape(-1, size)
+        totals = sums / np.array([[float(self._steps(program, rank))] for rank in present])
         others = np.delete(totals, own := present.index(self.rank), axis=0)
         return _Totals(totals[own], np.median(others, axis=0), float(np.median(others.sum(1))))
 

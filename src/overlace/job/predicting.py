@@ -64,6 +64,11 @@ def prediction_of(
     on_profiler = profiler_sentence(jobs[0].overhead) if unprofiled_step_ns is None else None
     notes = [
         *(obstacle.sentence for obstacle in obstacles),
+        *(
+            f"{change.spelling} is not advised: {why}."
+            for change in changes
+            if (why := change.objection(forecaster.program))
+        ),
         *timeline.program.notes,
         *(note for job in jobs for note in notes_of(job)),
         on_profiler,

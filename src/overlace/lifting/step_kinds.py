@@ -250,7 +250,11 @@ def _by_phase(timeline: Timeline) -> Ints | None:
     around = _outermost_around(timeline.program)
     run = np.cumsum(starts_group(sizes, around)) - 1
     counts, time_ns = np.bincount(run), timeline.step_times_ns
-    long = np.flatnonzero(counts >= _FEWEST_IN_PHASE)
+    long = np.flatnonzero(2 * counts >= _FEWEST_IN_PHASE)
+    # Half as many steps will do where one phase has twice another's operations.
+    launches = sum_by(at(run, ops.step), np.ones(len(ops)), len(counts))[long] / counts[long]
+    if len(long) > _MOST_PHASES or launches.max(initial=0) < 2 * launches.min(initial=np.inf):
+        long = np.flatnonzero(counts >= _FEWEST_IN_PHASE)
     if not 1 < len(long) <= _MOST_PHASES or counts[long].sum() < 0.8 * len(steps):
         return None
     usual_ns = np.array([np.median(time_ns[run == k]) for k in long])
