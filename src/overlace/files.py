@@ -11,8 +11,6 @@ from pathlib import Path
 
 from overlace.errors import OverlaceError
 
-_MARK = "user.overlace.sha256"
-
 
 def cache_folder() -> Path:
     """It may be impossible to write, which must fail no run."""
@@ -65,16 +63,21 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def mark(path: Path) -> None:
-    """Claim a file whose content cannot say who wrote it, where its file system allows."""
-    with suppress(OSError, AttributeError):  # Only Linux has this call.
-        os.setxattr(path, _MARK, _digest(path))
+    """Claim a file whose content cannot say who wrote it, by keeping its digest in the cache."""
+    with suppress(OSError):
+        _mark_of(path).parent.mkdir(parents=True, exist_ok=True)
+        _mark_of(path).write_bytes(_digest(path))
 
 
 def is_marked(path: Path) -> bool:
     """Whether `mark` claimed the file, and nobody has changed it since."""
-    with suppress(OSError, AttributeError):
-        return os.getxattr(path, _MARK) == _digest(path)
+    with suppress(OSError):
+        return _mark_of(path).read_bytes() == _digest(path)
     return False
+
+
+def _mark_of(path: Path) -> Path:
+    return cache_folder() / "written" / hashlib.sha256(bytes(path.resolve())).hexdigest()
 
 
 def _digest(path: Path) -> bytes:
