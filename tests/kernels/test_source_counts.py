@@ -50,7 +50,11 @@ def test_a_tiled_product_has_the_textbook_counts(n):
 
     assert counts["shared_bytes"] == 2 * 16 * 16 * 4
     assert counts["fp32_flops"] == pytest.approx(2 * n**3)
-    assert counts["dram_bytes"] == pytest.approx(3 * 4 * n**2)
+    # Each wave of 864 blocks fetches again what L2's 40 MiB have lost of B, which has 64 MiB.
+    again = (1 - 40 / 64.25) * ((n / 16) ** 2 / 864 - 1) if n == 4096 else 0
+    assert counts["dram_bytes"] == pytest.approx((3 + again) * 4 * n**2, rel=0.01)
+    # For each tile, a warp stores twice, and reads 16 words of B singly and 16 of A in fours.
+    assert counts["shared_transactions"] == pytest.approx((2 + 16 + 4) * n**3 / 16 / 32)
     assert counts["l2_bytes"] == pytest.approx(4 * (2 * n**3 / 16 + n**2))
 
 
@@ -297,7 +301,7 @@ def test_a_guessed_block_is_not_advised_to_a_tied_kernel(saved_source):
     assert any("Give --block" in note for note in result.notes)
 
 
-@pytest.mark.parametrize(("stride", "lines"), [(16, 4), (4096, 16)])
+@pytest.mark.parametrize(("stride", "lines"), [(16, 8), (4096, 32)])
 def test_a_tensor_tile_is_read_by_its_stride(saved_source, stride, lines):
     path = saved_source("""#include <mma.h>
         using namespace nvcuda::wmma;
@@ -310,3 +314,35 @@ def test_a_tensor_tile_is_read_by_its_stride(saved_source, stride, lines):
     counts = count(path, grid=(1, 1, 1), block=(32, 1, 1), arguments={"stride": stride}).columns
 
     assert counts["l1_lines"] == lines + 1
+
+
+@pytest.mark.parametrize(("words", "passes"), [(2**12, 1), (2**26, 40)])
+def test_data_that_overflows_the_caches_is_fetched_on_every_pass(saved_source, words, passes):
+    path = saved_source("""__global__ void k(const float* x, float* y, int n, int rounds) {
+        for (int round = 0; round < rounds; round++)
+            for (int i = threadIdx.x; i < n; i += 128) y[threadIdx.x] += x[i];
+        }""")
+
+    counts = count(path, grid=(2, 1, 1), arguments={"n": words, "rounds": 40}).columns
+
+    assert passes * 0.3 < counts["dram_bytes"] / (4 * words) < passes * 1.1
+
+
+def test_what_the_walk_assumes_widens_the_interval(saved_source):
+    path = saved_source("""
+        __global__ void plain(int* at, float* x) { x[threadIdx.x] = x[threadIdx.x] + 1; }
+        __global__ void gather(int* at, float* x) { x[threadIdx.x] = x[at[threadIdx.x]] + 1; }
+        __global__ void local(int* at, float* x) {
+            float bins[64] = {};
+            bins[at[0]] = 1;
+            x[threadIdx.x] = bins[threadIdx.x % 64];
+        }""")
+
+    rows = overlace.kernel(path, device="a100", grid=1000, block=128).kernels.rows(named=True)
+
+    down, up = (
+        {row["name"].partition("(")[0]: row[end] / row["predicted_ns"] for row in rows}
+        for end in ("low_ns", "high_ns")
+    )
+    assert down["gather"] < down["plain"] / 2
+    assert up["local"] > up["plain"] * 1.5

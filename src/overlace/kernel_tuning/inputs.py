@@ -48,6 +48,7 @@ class KernelInputs:
     shaped: dict[int, WorkloadOp] = field(default_factory=dict)  # Those that describe themselves.
     counters: CounterFile | None = None
     relaunch: Callable[[SourceOptions], Launches] | None = None  # Counts source at another shape.
+    doubt: Floats = field(default_factory=lambda: np.ones(2))  # Widens the interval, down and up.
 
     @property
     def is_other_device(self) -> bool:
@@ -276,6 +277,7 @@ def _from_cuda(path: Path, device: Device | None, options: SourceOptions) -> Ker
         launches=_launches(rows, {n: table[n].to_numpy() for n in COUNTS if n in table.columns}),
         notes=list(dict.fromkeys(note for kernel in kernels for note in kernel.notes)),
         relaunch=lambda other: _from_cuda(path, device, other).launches,
+        doubt=np.array([kernel.doubt for kernel in kernels]).T,
     )
 
 

@@ -54,7 +54,8 @@ def kernel_table(
     agrees = agreement(as_measured, measured_ns, measured)
     is_trusted = is_counted & (agrees | ~is_compared)
 
-    counted = Rescaled(unblocked.time_ns, unblocked.low_ns, unblocked.high_ns)
+    down, up = inputs.doubt
+    counted = Rescaled(unblocked.time_ns, unblocked.low_ns / down, unblocked.high_ns * up)
     counted = with_block(counted, inputs, block, clocks)
     moved, busiest = moved_times(
         inputs, clocks, throughputs_of(measured), (agrees | ~is_compared) & is_whole
