@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from functools import partial
 from typing import Annotated
@@ -60,10 +61,22 @@ def _options(
     """Holds the options that come before a command."""
 
 
+def _tune_for_traces() -> None:
+    """Not for every command, since the programs that `record` starts inherit the environment."""
+    from overlace.job.heap import reuse_heap
+
+    reuse_heap()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin as numpy loads.
+    # polars' allocator otherwise holds freed pages for a second longer, which raises the peak.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "muzzy_decay_ms:0")
+
+
 def main() -> None:
     # Searching the imported objects for cycles would double the time for a small trace.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
+    if sys.argv[1:2] in (["analyze"], ["predict"]):
+        _tune_for_traces()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     sys.exit(exit_status(partial(app, prog_name="overlace")))

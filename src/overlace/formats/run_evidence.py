@@ -69,7 +69,7 @@ class Evidence:
             with reading(self.path) as source, _without_progress():
                 if source.head.startswith(sqlite.MAGIC):
                     return _of_nsys(source)
-                return _of_json(source.head_text) if kineto.recognises(source) else Stated()
+                return _of_json(source.head_text) if kineto.FORMAT.recognises(source) else Stated()
         except OverlaceError:
             return Stated()
 
