@@ -1,6 +1,5 @@
 """Adds advice to a job's analysis, and the timelines that its page shows."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +7,7 @@ from overlace.advice.calibration import calibrate
 from overlace.advice.forecast import Forecaster
 from overlace.advice.ranking import rank
 from overlace.changes.spelling import parse_changes
-from overlace.job.combining import combined, notes_of
+from overlace.job.combining import combined
 from overlace.job.job import Job
 from overlace.job.results import Analysis
 from overlace.notes import code_of
@@ -18,22 +17,16 @@ from overlace.trace.tables import COUNTER_PASSES
 
 def analysis_of(job: Job, unprofiled_step_ns: int | None) -> Analysis:
     """With advice, if the job was read with its programs."""
-    has_counter_passes = COUNTER_PASSES in map(code_of, notes_of(job))
-    if not (job.options.simulates and job.working) or has_counter_passes:
-        return _explanation(job)
+    result = combined(job)
+    result = replace(result, _timelines=partial(job.recorded, result.lead_rank))
+    if not (job.options.simulates and job.working) or COUNTER_PASSES in map(code_of, result.notes):
+        return result
     if any(rank.losses.bars_advice for rank in job.ranks):
-        result = _explanation(job)
         withheld = "No advice is given, as a gain depends on the times of the missing kernels."
         return replace(result, notes=[withheld, *result.notes])
     forecaster, replay = calibrate(job.replayable(job.simulated), job.overhead, unprofiled_step_ns)
-    if job.ranks[0].explain:  # The only rank, so there is no straggler for the advice to know of.
-        with ThreadPoolExecutor(1) as thread:
-            explanation = thread.submit(_explanation, job)
-            ranking, result = rank(forecaster, None), explanation.result()
-    else:
-        result = _explanation(job)
-        ranking = rank(forecaster, result.straggler.rank if result.straggler else None)
-    baseline = forecaster.baseline
+    straggler = result.straggler.rank if result.straggler else None
+    ranking, baseline = rank(forecaster, straggler), forecaster.baseline
     result = replace(
         result,
         replay=replay,
@@ -47,11 +40,6 @@ def analysis_of(job: Job, unprofiled_step_ns: int | None) -> Analysis:
         notes=list(dict.fromkeys([*baseline.program.notes, *result.notes, *ranking.notes])),
     )
     return replace(result, _timelines=partial(_timelines, result, forecaster.unprofiled))
-
-
-def _explanation(job: Job) -> Analysis:
-    result = combined(replace(job, ranks=[rank.with_explanation() for rank in job.ranks]))
-    return replace(result, _timelines=partial(job.recorded, result.lead_rank))
 
 
 def _timelines(result: Analysis, forecaster: Forecaster) -> list[Shown]:

@@ -171,7 +171,6 @@ def read_job(sources: Sequence[Source], options: ReadOptions, cluster: str | Non
         stays_here = len(run.parts) == 1 and cluster is None
         options = replace(
             options,
-            may_explain_later=options.advises and stays_here,
             keeps_study=options.keeps_study and stays_here,
             keeps_timeline=options.keeps_timeline or stays_here,
         )

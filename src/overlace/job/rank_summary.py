@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -31,7 +29,6 @@ from overlace.trace.ranks.merging import Clocked, by_rank, clocked, ranks_of
 from overlace.trace.tables import ACTIVITIES, CALLS, Trace
 
 _NO_PART = Part("")  # A worker does not send its input back.
-_LEAST_CALLS_FOR_A_THREAD = 20_000  # With fewer, the work is mostly Python's and holds the GIL.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -43,7 +40,6 @@ class ReadOptions:
     dependencies: str | os.PathLike[str] | None = None
     by: str | None = None
     explains: bool = False
-    may_explain_later: bool = False  # Beside the advice, if the job has one rank.
     simulates: bool = True
     advises: bool = False  # That takes many simulations, so fewer ranks are in them.
     # Of a large job only some ranks are simulated. These two ask for more.
@@ -81,12 +77,6 @@ class RankSummary:
     part: Part = _NO_PART
     timeline: Timeline | None = None
     study: Study | None = None
-    explain: Callable[[], Analysis] | None = None  # If put off. Until then `analysis` is blank.
-
-    def with_explanation(self) -> Self:
-        if self.explain is None:
-            return self
-        return replace(self, analysis=self.explain(), explain=None).as_rank(self.rank)
 
     def as_rank(self, rank: int) -> Self:
         recorded = self.replayable
@@ -117,8 +107,6 @@ def summarise_part(part: Part, options: ReadOptions) -> list[RankSummary] | str:
                 return [_summary(studied(opened, options.range), options)]
             traces = by_rank(with_communication(opened.read(), options.communication))
             check_one_rank(len(traces), options)
-            if len(traces) > 1:
-                options = replace(options, may_explain_later=False)
             # Each trace is handed over, so that its tables go as soon as they are replaced.
             return [
                 _summary(
@@ -160,17 +148,12 @@ def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
     study = with_dependencies(study, independent, options.dependencies)
     first_ns, last_ns = (edge + study.origin_ns for edge in study.timeline.extent_ns)
     exchanges = _with_program_rows(timing.exchanges, study)
-    if (
-        not options.keeps_study
-    ):  # The timeline has taken their place. A blank row says "had ranges".
+    if not options.keeps_study:  # The timeline has taken their place.
         trace = replace(study.trace, activities=ACTIVITIES.to_frame(), calls=CALLS.to_frame())
-        trace = replace(trace, ranges=trace.ranges.clear(min(trace.ranges.height, 1)))
         study = replace(study, trace=trace, uncut=None)
     trim_heap()
-    explain = partial(explained, study, options.by, options.is_profiler_known)
-    is_put_off = options.may_explain_later and len(study.program.calls) >= _LEAST_CALLS_FOR_A_THREAD
-    if options.explains and not is_put_off:
-        analysis = explain()
+    if options.explains:
+        analysis = explained(study, options.by, options.is_profiler_known)
     else:
         analysis = Analysis(
             source=trace.source, profiler=trace.profiler, verdict="", notes=caveats(study)
@@ -180,7 +163,6 @@ def _summary(study: Study | Trace, options: ReadOptions) -> RankSummary:
         rank=rank,
         job_ranks=trace.job_ranks,
         analysis=analysis,
-        explain=explain if is_put_off else None,
         clocked=replace(timing, extent_ns=(first_ns, last_ns), exchanges=exchanges),
         replayable=replayable(study.timeline) if options.simulates else None,
         overhead=analysis.profiler_overhead or estimate_overhead(study.program),
