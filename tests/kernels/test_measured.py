@@ -169,3 +169,17 @@ def test_nvprofs_levels_name_the_limiter():
     result = overlace.kernel(shared("truth/streams/metrics/cmp_cmp_46000_s1.csv"))
 
     assert result.kernels["measured_bound"][0] == "fp32"
+
+
+def test_a_fix_quotes_the_throughput_that_the_screen_lists(tmp_path):
+    # L1's 90% is of its SM's active cycles, which makes 89% of the whole time.
+    cycles = """\
+    Elapsed Cycles                cycle      1000000
+    SM Active Cycles              cycle       990000
+    Duration """
+    text = TEXT.format(time="1.00").partition("    OPT")[0].replace("    Duration ", cycles)
+    (path := tmp_path / "ncu.txt").write_text(text)
+
+    shown = screen(overlace.kernel(path, device="a100"))
+
+    assert "L1 90%" in shown and "L1 at 90% of peak" in shown

@@ -213,7 +213,9 @@ def _symptoms(launch: Launch) -> Iterator[Finding]:
     if unit in launch.loads and launch.is_busy:
         load = launch.loads["l1" if unit == "shared" and "l1" in launch.loads else unit]
         name = NAMES.get(unit, unit)
-        evidence = f"{name[0].upper()}{name[1:]} at {format_load(load)} of peak{aside}"
+        # Without the aside, quote the same figure as the list of throughputs.
+        shown = max(launch["l1"], load) if unit == "l1" and not is_higher else load
+        evidence = f"{name[0].upper()}{name[1:]} at {format_load(shown)} of peak{aside}"
         relieved = (*_L1_UNITS, "memory") if unit in _L1_UNITS else (unit,)
         has_next = any(other not in relieved for other in launch.loads)
         is_open = has_next and unit not in (*_AT_THE_ROOF, "compute", "memory")
