@@ -46,12 +46,17 @@ def _load_array(context: Any, builder: Any, _: Any, world: Any, name: str) -> An
     return array
 
 
+def _dummy_address(library: Any, _name: str) -> int:
+    """This process calls no compiled function, so it links the library but loads nothing."""
+    library._ensure_finalized()
+    return 1
+
+
 def _take_shortcuts() -> None:
     """numba would optimise each function, and generate its code, again for each of its callers."""
     for step in ("_optimize_functions", "_optimize_final_module", "_finalize_specific"):
         setattr(codegen.JITCodeLibrary, step, lambda *_: None)
-    # Nothing is called here, so any address will do.
-    codegen.JITCodeLibrary.get_pointer_to_function = lambda code, _: code._ensure_finalized() or 1
+    codegen.JITCodeLibrary.get_pointer_to_function = _dummy_address
     codegen.JITCPUCodegen.set_env = lambda *_: None
     sys.modules["scipy.linalg"] = None  # type: ignore[assignment]  # numba would look for BLAS.
 
